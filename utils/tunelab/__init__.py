@@ -1,0 +1,48 @@
+"""The package behind the vLLM Tuning Lab's notebooks.
+
+The names in `__all__` and the modules `plot`, `memory` and `published` are the public surface.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tunelab.errors import TunelabError
+from tunelab.specs.load import Load, Mix
+from tunelab.specs.models import model_shape
+from tunelab.specs.server import Server
+
+if TYPE_CHECKING:
+    from tunelab.exercises import check
+    from tunelab.lab.lab import Lab
+    from tunelab.results.run import Run
+    from tunelab.results.runs import Runs
+    from tunelab.results.storage import read_runs
+
+__version__ = "0.1.0"
+__all__ = [
+    "Lab",
+    "Load",
+    "Mix",
+    "Run",
+    "Runs",
+    "Server",
+    "TunelabError",
+    "check",
+    "model_shape",
+    "read_runs",
+]
+
+# Imported on first use, so that `tunelab --help` does not wait for pandas.
+_LAZY = {
+    "Lab": "lab.lab",
+    "Run": "results.run",
+    "Runs": "results.runs",
+    "check": "exercises",
+    "read_runs": "results.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tunelab' has no attribute {name!r}")
+    return getattr(import_module(f"tunelab.{_LAZY[name]}"), name)

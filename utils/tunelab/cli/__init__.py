@@ -1,0 +1,29 @@
+"""The `tunelab` command. Commands import what they need when run, so that help is instant."""
+
+import sys
+
+import typer
+
+from tunelab.cli import course, engines, measuring
+from tunelab.errors import TunelabError
+
+app = typer.Typer(
+    help="vLLM Tuning Lab: open the course, install engines, and measure servers.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they print local variables, which may hold a key
+    rich_markup_mode=None,
+)
+for command in (course.lab, engines.doctor, course.run, course.record):
+    app.command()(command)
+app.command()(measuring.bench)
+app.command()(measuring.show)
+app.add_typer(engines.app, name="engine")
+
+
+def main() -> None:
+    try:
+        app(prog_name="tunelab")
+    except TunelabError as error:
+        print(f"tunelab: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,121 @@
+"""`tunelab lab`, `run` and `record`: the commands that work on lessons."""
+
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tunelab.paths import NOTEBOOKS, recordings_dir
+from tunelab.specs.values import positive
+
+Lessons = Annotated[
+    list[str] | None, typer.Argument(help="Numbers such as 03, or notebooks. Default: all.")
+]
+TargetName = Annotated[
+    str, typer.Option("--target", envvar="TUNELAB_TARGET", help="recorded, live, or a URL.")
+]
+Version = Annotated[
+    str | None, typer.Option(help='An installed release, or "path" for the vllm on PATH.')
+]
+Weights = Annotated[str | None, typer.Option(help="On a GPU: real (the default) or random.")]
+Model = Annotated[str | None, typer.Option(help="On a URL: which of its models to use.")]
+
+
+def lab(
+    target: TargetName = "recorded",
+    vllm_version: Version = None,
+    weights: Weights = None,
+    model: Model = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The first port to try.")] = 8888,
+    browser: Annotated[bool, typer.Option(help="Open a browser window.")] = True,
+) -> None:
+    """Open the course in JupyterLab, on loopback with Jupyter's token."""
+    from tunelab.lab.lessons import find_lessons
+
+    _choose(target, vllm_version, weights, model)
+    options = [
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        f"--ServerApp.root_dir={NOTEBOOKS}",
+        f"--LabApp.default_url=/lab/tree/{find_lessons()[0].name}",
+        *([] if browser else ["--no-browser"]),
+        *(["--allow-root"] if os.geteuid() == 0 else []),  # as in most GPU containers
+    ]
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options])
+
+
+def run(
+    lessons: Lessons = None,
+    target: TargetName = "recorded",
+    out: Annotated[Path, typer.Option(help="Folder for the executed notebooks.")] = Path(
+        "executed"
+    ),
+    vllm_version: Version = None,
+    weights: Weights = None,
+    model: Model = None,
+) -> None:
+    """Execute lessons with papermill. Exits 1 if one fails."""
+    from tunelab.lab.lessons import execute, find_lessons
+
+    chosen, failed = find_lessons(lessons or ()), False
+    _choose(target, vllm_version, weights, model)
+    for lesson in chosen:
+        began, executed = time.monotonic(), out.absolute() / lesson.name
+        error = execute(lesson, executed, target)
+        verdict = f"FAILED, {error}" if error else f"passed in {time.monotonic() - began:.0f} s"
+        print(f"{out / lesson.name}: {verdict}")
+        failed = failed or bool(error)
+    raise typer.Exit(int(failed))
+
+
+def record(
+    lessons: Lessons = None,
+    minutes: Annotated[float | None, typer.Option(help="Stop within this time.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: the course's recordings.")] = None,
+    vllm_version: Version = None,
+    build: Annotated[
+        str | None, typer.Option(help="How the engine differs from the stock release.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what is missing.")] = False,
+) -> None:
+    """Measure the experiments that have no recording yet. Exits 1 if one fails."""
+    deadline = None if minutes is None else time.monotonic() + 60 * positive("--minutes", minutes)
+
+    from tunelab.engine.installed import find_engine
+    from tunelab.engine.machine import detect
+    from tunelab.lab import recorder
+    from tunelab.lab.host import Host
+    from tunelab.lab.lessons import find_lessons
+    from tunelab.lab.planning import experiments_of
+    from tunelab.lab.recordings import Recordings
+
+    recordings, machine = Recordings(out or recordings_dir()), detect()
+    asked = (each for lesson in find_lessons(lessons or ()) for each in experiments_of(lesson))
+    work = recorder.missing(asked, recordings)
+    if not work:
+        print("Every experiment has a recording.")
+    here = {s: each for s, each in work.items() if recorder.device_for(s) == machine.device}
+    for server, each in work.items():
+        if dry_run or server not in here:
+            print(f"{len(each)} to record on a {recorder.device_for(server).upper()}: {server!r}")
+    if dry_run or not here:
+        return
+    host = Host(find_engine(machine.device, vllm_version), machine, deadline=deadline, build=build)
+    try:
+        report = recorder.record(here, recordings, host, print)
+    finally:
+        host.stop()
+    print(f"Recorded {report.recorded} experiments in {recordings.folder}; {report.left} are left.")
+    raise typer.Exit(int(bool(report.errors)))
+
+
+def _choose(target: str, vllm_version: str | None, weights: str | None, model: str | None) -> None:
+    """Hand the choices to the lessons' kernels, having checked that they can work."""
+    from tunelab.lab.lab import Lab
+
+    Lab(target, vllm_version=vllm_version, weights=weights, model=model)
+    chosen = {"TARGET": target, "VLLM_VERSION": vllm_version, "WEIGHTS": weights, "MODEL": model}
+    os.environ.update({f"TUNELAB_{name}": value for name, value in chosen.items() if value})

@@ -1,0 +1,44 @@
+"""`tunelab engine` and `tunelab doctor`."""
+
+from typing import Annotated
+
+import typer
+
+from tunelab.specs.values import one_of
+from tunelab.specs.versions import COURSE_VERSION, Release
+
+app = typer.Typer(help="Install and list vLLM releases.", no_args_is_help=True)
+
+
+@app.command()
+def install(
+    version: Annotated[str, typer.Argument(help="A vLLM release.")] = COURSE_VERSION,
+    device: Annotated[
+        str | None, typer.Option(help="gpu or cpu; by default, what is here.")
+    ] = None,
+) -> None:
+    """Install a pinned vLLM into an environment of its own."""
+    from tunelab.engine.install import install
+    from tunelab.engine.machine import detect
+
+    machine = detect()
+    one_of("--device", device or machine.device, ("gpu", "cpu"))
+    engine = install(Release(version.removeprefix("v"), device or machine.device), machine)
+    print(f"vLLM {engine.release.version} is ready: {engine.executable}")
+
+
+@app.command("list")
+def list_engines() -> None:
+    """List the vLLM installations that the live target can use."""
+    from tunelab.doctor import engine_lines
+    from tunelab.engine.machine import detect
+
+    none = f"No engine is installed. Run `tunelab engine install {COURSE_VERSION}`."
+    print("\n".join(engine_lines(detect())) or none)
+
+
+def doctor() -> None:
+    """Say what this machine can run, and how to get the rest."""
+    from tunelab.doctor import report
+
+    print(report())

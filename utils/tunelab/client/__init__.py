@@ -1,0 +1,1 @@
+"""The load client. It needs only the OpenAI routes of a server."""

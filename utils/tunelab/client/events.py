@@ -1,0 +1,105 @@
+"""Reading a stamped stream of server-sent events: when tokens came, how many, and what failed."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunelab.access import without_key
+from tunelab.client.stream import RawReply
+
+_TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
+_ERROR_LENGTH = 400
+
+
+@dataclass
+class Reply:
+    sent: float
+    ended: float
+    status: int | None
+    chunks: list[float] = field(default_factory=list)
+    input_tokens: int | None = None
+    output_tokens: int = 0
+    failure: str = ""  # "", or its kind: timeout, connection, http or stream
+    error: str = ""
+
+
+class _StreamError(Exception):
+    pass
+
+
+def parse(raw: RawReply) -> Reply:
+    reply = Reply(raw.sent, raw.ended, raw.status)
+    if raw.status not in (200, None):
+        body = b"".join(raw.reads).decode(errors="replace")
+        reply.failure, reply.error = "http", f"HTTP {raw.status}: {body}"
+    else:
+        try:
+            _read_stream(raw, reply)
+        except _StreamError as error:
+            reply.failure, reply.error = "stream", str(error)
+        except (ValueError, TypeError, AttributeError) as error:
+            reply.failure, reply.error = "stream", f"not an OpenAI stream: {error}"
+        if raw.failure:
+            reply.failure, reply.error = raw.failure, raw.error
+    reply.error = " ".join(without_key(reply.error).split())[:_ERROR_LENGTH]
+    return reply
+
+
+def _events(raw: RawReply) -> Iterator[tuple[float, Any]]:
+    """Each event, at the time of the read that completed its line."""
+    rest = b""
+    for time, data in zip([*raw.times, raw.ended], [*raw.reads, b"\n"], strict=True):
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            name, _, value = line.partition(b":")
+            if name == b"error":  # llama.cpp's spelling
+                yield time, {"error": value.decode(errors="replace")}
+            elif name == b"data" and value.strip() not in (b"[DONE]", b""):
+                yield time, json.loads(value)
+
+
+def _read_stream(raw: RawReply, reply: Reply) -> None:
+    with_text: list[float] = []
+    blank: list[float] = []
+    blank_last: list[float] = []
+    finished = False
+    usage: dict[str, Any] = {}
+    for time, event in _events(raw):
+        if error := event.get("error") or (event.get("object") == "error" and event):
+            raise _StreamError(error.get("message", error) if isinstance(error, dict) else error)
+        usage = event.get("usage") or usage
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if (reason := choice.get("finish_reason")) in ("abort", "error"):
+                raise _StreamError(f"the server ended the reply with finish_reason {reason!r}")
+            if choice.get("text") or any(delta.get(name) for name in _TEXT_FIELDS):
+                with_text.append(time)
+            elif reason:
+                blank_last.append(time)
+            elif not delta.get("role"):
+                blank.append(time)
+            finished = finished or bool(reason)
+    if not finished:
+        start = b"".join(raw.reads[:4]).decode(errors="replace")
+        seen = "" if with_text else f"; it began: {start}"
+        raise _StreamError(f"the stream stopped with no finish reason{seen}")
+    tokens = usage.get("completion_tokens")
+    reply.chunks = _token_chunks(with_text, blank, blank_last, tokens)
+    reply.output_tokens = len(reply.chunks) if tokens is None else int(tokens)
+    if (prompt_tokens := usage.get("prompt_tokens")) is not None:
+        reply.input_tokens = int(prompt_tokens)
+
+
+def _token_chunks(
+    with_text: list[float], blank: list[float], blank_last: list[float], tokens: int | None
+) -> list[float]:
+    """A chunk with no text may be a token (half a character, or a special token) or padding.
+
+    It counts when the server's own total says that it must be a token.
+    """
+    if len(with_text) != tokens:
+        for candidates in (with_text + blank, with_text + blank + blank_last):
+            if len(candidates) == tokens:
+                return sorted(candidates)
+    return with_text or (blank + blank_last if tokens else [])

@@ -1,0 +1,86 @@
+"""What runs beside a load: a sampler of the server's /metrics, and a watch on our own loop."""
+
+import asyncio
+from collections import defaultdict
+from time import perf_counter
+
+import aiohttp
+import pandas as pd
+from prometheus_client.parser import text_string_to_metric_families
+
+from tunelab.results.run import ClientHealth
+from tunelab.specs.versions import METRICS
+
+SAMPLE_EVERY_S = 0.5  # a scrape costs vLLM's API process a few milliseconds
+_SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=3)
+_NAMES = tuple(name for names in METRICS.values() for name in names)
+_TICK_S = 0.01
+_LATE_S = 0.02  # a tick later than this is a stall, not scheduling noise
+
+
+def parse_metrics(text: str) -> dict[str, float]:
+    """Our columns from a Prometheus page, under whichever names this release uses."""
+    wanted = "\n".join(line for line in text.splitlines() if line.startswith(_NAMES))
+    found: dict[str, list[float]] = defaultdict(list)
+    for family in text_string_to_metric_families(wanted):
+        for sample in family.samples:
+            found[sample.name].append(sample.value)
+    row = {}
+    for column, names in METRICS.items():
+        if values := next((found[name] for name in names if name in found), None):
+            # One series per engine: counts add up, shares do not.
+            row[column] = sum(values) / (len(values) if column == "kv_cache_usage" else 1)
+    return row
+
+
+class MetricsSampler:
+    """A server with no /metrics leaves an empty table."""
+
+    def __init__(self, session: aiohttp.ClientSession, base: str) -> None:
+        self._session, self._url = session, f"{base}/metrics"
+        self._samples: list[tuple[float, dict[str, float]]] = []
+        self._available = True
+
+    async def sample(self) -> None:
+        if not self._available:
+            return
+        try:
+            async with self._session.get(self._url, timeout=_SCRAPE_TIMEOUT) as response:
+                row = parse_metrics(await response.text(errors="replace"))
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            row = {}
+        if row:
+            self._samples.append((perf_counter(), row))
+        self._available = bool(self._samples)
+
+    async def keep_sampling(self) -> None:
+        while self._available:
+            await asyncio.sleep(SAMPLE_EVERY_S)
+            await self.sample()
+
+    def table(self, start: float) -> pd.DataFrame:
+        rows = [{"time_s": round(time - start, 6), **row} for time, row in self._samples]
+        return pd.DataFrame(rows, dtype=float)
+
+
+class LoopWatch:
+    """Chunks that arrive while the loop is busy get late stamps, so lateness is recorded."""
+
+    def __init__(self) -> None:
+        self._stalls: list[float] = []
+        self._last = perf_counter()
+
+    async def keep_watching(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            self._tick()
+
+    def health(self) -> ClientHealth:
+        self._tick()
+        return ClientHealth(round(max(self._stalls, default=0), 6), round(sum(self._stalls), 6))
+
+    def _tick(self) -> None:
+        now = perf_counter()
+        if (late := now - self._last - _TICK_S) > _LATE_S:
+            self._stalls.append(late)
+        self._last = now

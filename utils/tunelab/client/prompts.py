@@ -1,0 +1,58 @@
+"""Request bodies with random prompts of an exact length, built with no tokenizer."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tunelab.client.schedule import Planned
+from tunelab.specs.load import Load
+from tunelab.specs.words import WORDS
+
+# Past the control tokens of common vocabularies, and inside the smallest one that we serve.
+_TOKEN_IDS = (1_000, 10_000)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a server accepts beyond the OpenAI API."""
+
+    token_ids: bool
+    ignore_eos: bool
+
+
+def dialects(load: Load) -> list[Dialect]:
+    """From the most exact to the most widely accepted."""
+    every = [Dialect(True, True), Dialect(False, True), Dialect(False, False)]
+    return every[1:] if load.api == "chat" else every
+
+
+class Prompts:
+    """Prompts of one run. They share the load's prefix, and nothing with any other run."""
+
+    def __init__(self, load: Load, model: str) -> None:
+        self._load, self._model = load, model
+        # No seed: a replayed prompt is answered from the prefix cache, and looks too fast.
+        self._random = np.random.default_rng(load.seed if load.reuse_prompts else None)
+        self._prefix = self._random.integers(*_TOKEN_IDS, load.prefix_tokens)
+
+    def body(self, planned: Planned, dialect: Dialect, *, warmup: bool = False) -> bytes:
+        random = np.random.default_rng() if warmup else self._random
+        own = random.integers(*_TOKEN_IDS, planned.input_tokens - len(self._prefix))
+        ids = np.concatenate([self._prefix, own]).tolist()
+        prompt = ids if dialect.token_ids else " ".join(WORDS[i % len(WORDS)] for i in ids)
+        body: dict[str, Any] = {
+            "model": self._model,
+            "max_tokens": planned.output_tokens,
+            "temperature": 0.0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if dialect.ignore_eos:
+            body["ignore_eos"] = True
+        if self._load.api == "chat":
+            body["messages"] = [{"role": "user", "content": prompt}]
+        else:
+            body["prompt"] = prompt
+        return json.dumps(body, separators=(",", ":")).encode()

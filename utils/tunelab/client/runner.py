@@ -1,0 +1,110 @@
+"""One measurement: a load against an endpoint, returned as a `Run`."""
+
+import asyncio
+import gc
+import math
+from collections.abc import Callable
+from time import perf_counter
+
+import aiohttp
+import pandas as pd
+from tqdm.auto import tqdm
+
+from tunelab.access import reserve_descriptors
+from tunelab.client.background import run_blocking
+from tunelab.client.endpoint import Endpoint
+from tunelab.client.monitors import LoopWatch, MetricsSampler
+from tunelab.client.sender import Sender
+from tunelab.results.provenance import Provenance
+from tunelab.results.run import Run
+from tunelab.specs.load import Load, Mix, parts_of
+
+
+def measure(
+    endpoint: Endpoint,
+    load: Load | Mix,
+    *,
+    model: str | None = None,
+    warm: bool = False,
+    progress: str | None = None,
+    deadline: float | None = None,
+) -> Run:
+    """`warm` says that this load has just run here, so only a new prefix needs a warm-up.
+
+    `progress` is the caption of a progress bar.
+    """
+    parts = parts_of(load).values()
+    reserve_descriptors(sum(map(_most_open, parts)))
+    total, finished = sum(part.count for part in parts), 0
+
+    def on_done() -> None:
+        nonlocal finished
+        finished += 1
+
+    gc.freeze()  # a full collection of a notebook's objects would stall the clock for 100 ms
+    try:
+        with tqdm(total=total, desc=progress, unit="req", leave=False, disable=not progress) as bar:
+            work = _measure(endpoint, load, model, warm, on_done)
+            return run_blocking(work, lambda: bar.update(min(finished, total) - bar.n), deadline)
+    finally:
+        gc.unfreeze()
+
+
+def _most_open(load: Load) -> int:
+    """An open loop piles up requests until they time out."""
+    piled_up = math.ceil(load.rate * load.timeout) if load.rate else load.count
+    return min(load.count, load.concurrency or piled_up)
+
+
+async def _measure(
+    endpoint: Endpoint,
+    load: Load | Mix,
+    model: str | None,
+    warm: bool,
+    on_done: Callable[[], object],
+) -> Run:
+    async with endpoint.session() as session:
+        model = await endpoint.pick_model(session, model)
+        senders = {}
+        for name, part in parts_of(load).items():
+            sent = part.replace(warmup=0) if warm and not part.prefix_tokens else part
+            senders[name] = Sender(session, endpoint.base, model, sent)
+            await senders[name].warm_up()
+        provenance = Provenance("measured", model, url=endpoint.base)
+        run = await _timed(session, endpoint, senders, load, provenance, on_done)
+        if any([await sender.needs_another_try() for sender in senders.values()]):
+            run = await _timed(session, endpoint, senders, load, provenance, on_done)
+        return run
+
+
+async def _timed(
+    session: aiohttp.ClientSession,
+    endpoint: Endpoint,
+    senders: dict[str, Sender],
+    load: Load | Mix,
+    provenance: Provenance,
+    on_done: Callable[[], object],
+) -> Run:
+    for sender in senders.values():
+        sender.prepare()
+    sampler = MetricsSampler(session, endpoint.base)
+    await sampler.sample()
+    watch, start = LoopWatch(), perf_counter()
+    async with asyncio.TaskGroup() as group:
+        monitors = [group.create_task(m) for m in (sampler.keep_sampling(), watch.keep_watching())]
+        await asyncio.gather(
+            *(group.create_task(s.send_all(start, on_done)) for s in senders.values())
+        )
+        health = watch.health()
+        for monitor in monitors:
+            monitor.cancel()
+    await sampler.sample()
+    rows = [{"part": name, **row} for name, sender in senders.items() for row in sender.rows(start)]
+    return Run(
+        table=pd.DataFrame(rows).astype({"input_tokens": float}),
+        metrics=sampler.table(start),
+        load=load,
+        provenance=provenance,
+        client=health,
+        notes=tuple(dict.fromkeys(note for sender in senders.values() for note in sender.notes())),
+    )

@@ -1,0 +1,33 @@
+"""The lengths and arrival times of a load's requests, fixed by its seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunelab.specs.load import Load, bounds
+
+
+@dataclass(frozen=True)
+class Planned:
+    input_tokens: int
+    output_tokens: int
+    at_s: float | None  # None in a closed loop: whenever a user is free
+
+
+def plan(load: Load) -> list[Planned]:
+    # Separate streams, so that a change of lengths leaves the arrivals as they were.
+    for_inputs, for_outputs, for_gaps = np.random.default_rng(load.seed).spawn(3)
+    inputs = for_inputs.integers(*bounds(load.input_tokens), load.count, endpoint=True).tolist()
+    outputs = for_outputs.integers(*bounds(load.output_tokens), load.count, endpoint=True).tolist()
+    times: list[float | None] = [None] * load.count
+    if load.rate:
+        # Poisson arrivals given their number, so that a short run still has the stated rate.
+        span = (load.count - 1) / load.rate
+        inner = np.sort(for_gaps.uniform(0, span, max(0, load.count - 2)))
+        times = (load.delay + np.array([0, *inner, span])[: load.count]).tolist()
+    return [Planned(*fields) for fields in zip(inputs, outputs, times, strict=True)]
+
+
+def plan_warmup(load: Load) -> list[Planned]:
+    longest = Planned(bounds(load.input_tokens)[1], bounds(load.output_tokens)[1], None)
+    return [longest] * load.warmup

@@ -1,0 +1,134 @@
+"""Sending one load's requests at their times, within its concurrency."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import aiohttp
+import numpy as np
+
+from tunelab.client.events import Reply, parse
+from tunelab.client.prompts import Dialect, Prompts, dialects
+from tunelab.client.schedule import Planned, plan, plan_warmup
+from tunelab.client.stream import RawReply, send
+from tunelab.specs.load import Load
+
+_ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
+_REFUSED = (400, 422)
+_UNPARSED_READS = 500_000  # about 200 MB; past it, the oldest replies are parsed during the run
+
+
+class Sender:
+    """One part of a mix: `warm_up`, `prepare`, `send_all`, then `rows`."""
+
+    def __init__(self, session: aiohttp.ClientSession, base: str, model: str, load: Load) -> None:
+        self._session, self._url, self._load = session, base + _ROUTES[load.api], load
+        self._prompts = Prompts(load, model)
+        self._dialects = dialects(load)
+        self._plan = plan(load)
+        self._bodies: list[bytes] = []
+        self._ready: dict[int, float] = {}
+        self._replies: dict[int, Reply] = {}
+        self._unparsed: deque[tuple[int, RawReply]] = deque()
+        self._unparsed_reads = 0
+        self._notes: list[str] = []
+
+    async def warm_up(self) -> None:
+        """Same shape and prefix, other prompts. It also finds the dialect that the server takes."""
+        warmups = plan_warmup(self._load)
+        if not warmups:
+            return
+        if (first := await self._warm(warmups[0], self._dialects[0])).status in _REFUSED:
+            first = await self._find_dialect(warmups[0], first)
+        replies = [first] + [await self._warm(each, self._dialects[0]) for each in warmups[1:]]
+        if failed := [reply for reply in replies if reply.failure]:
+            self._notes.append(f"{len(failed)} warm-up requests failed: {failed[0].error}")
+
+    async def needs_another_try(self) -> bool:
+        """With no warm-up, the load itself is the first to learn that its dialect is refused."""
+        self._parse_down_to(0)
+        if self._load.warmup or any(r.status not in _REFUSED for r in self._replies.values()):
+            return False
+        probe = Planned(self._plan[0].input_tokens, 1, None)
+        return not (await self._find_dialect(probe, self._replies[0])).failure
+
+    def prepare(self) -> None:
+        self._bodies = [self._prompts.body(each, self._dialects[0]) for each in self._plan]
+
+    async def send_all(self, start: float, on_done: Callable[[], object]) -> None:
+        free: asyncio.Queue[float] = asyncio.Queue()  # when each idle slot became free
+        for _ in range(min(self._load.concurrency or len(self._plan), len(self._plan))):
+            free.put_nowait(start)
+
+        async def one(index: int) -> None:
+            raw = await send(self._session, self._url, self._bodies[index], self._load.timeout)
+            free.put_nowait(raw.ended)
+            self._unparsed.append((index, raw))
+            self._unparsed_reads += len(raw.reads)
+            self._parse_down_to(_UNPARSED_READS)
+            on_done()
+
+        async with asyncio.TaskGroup() as group:
+            for index, planned in enumerate(self._plan):
+                due = start + (self._load.delay if planned.at_s is None else planned.at_s)
+                while (left := due - perf_counter()) > 0:  # timers round to a millisecond
+                    await asyncio.sleep(left)
+                self._ready[index] = max(due, await free.get())
+                group.create_task(one(index))
+                await asyncio.sleep(0)  # lets this request leave before the next one's clock starts
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+    def rows(self, start: float) -> list[dict[str, Any]]:
+        def since(times: Any) -> Any:
+            return np.rint((np.asarray(times) - start) * 1e6) / 1e6
+
+        self._parse_down_to(0)
+        rows = []
+        for index, planned in enumerate(self._plan):
+            reply, ready = self._replies[index], self._ready[index]
+            rows.append(
+                {
+                    "failure": reply.failure,
+                    "error": reply.error,
+                    "target_input_tokens": planned.input_tokens,
+                    "target_output_tokens": planned.output_tokens,
+                    "input_tokens": np.nan if reply.input_tokens is None else reply.input_tokens,
+                    "output_tokens": reply.output_tokens,
+                    "planned_s": since(ready if planned.at_s is None else start + planned.at_s),
+                    "ready_s": since(ready),
+                    "sent_s": since(reply.sent),
+                    "ended_s": since(reply.ended),
+                    "chunk_s": since(reply.chunks),
+                }
+            )
+        return rows
+
+    async def _warm(self, planned: Planned, dialect: Dialect) -> Reply:
+        body = self._prompts.body(planned, dialect, warmup=True)
+        return parse(await send(self._session, self._url, body, self._load.timeout))
+
+    async def _find_dialect(self, planned: Planned, refusal: Reply) -> Reply:
+        """If every dialect is refused, the fault is elsewhere, and the first refusal stands."""
+        asked = self._dialects[0]
+        for index, dialect in enumerate(self._dialects[1:], 1):
+            if (reply := await self._warm(planned, dialect)).status in _REFUSED:
+                continue
+            if asked.token_ids:
+                self._notes.append(
+                    "The server refused token ids, so prompts were sent as text, a word a token."
+                )
+            if not dialect.ignore_eos:
+                self._notes.append("The server refused ignore_eos, so replies may end early.")
+            self._dialects = self._dialects[index:]
+            return reply
+        return refusal
+
+    def _parse_down_to(self, reads: int) -> None:
+        while self._unparsed and (not reads or self._unparsed_reads > reads):
+            index, raw = self._unparsed.popleft()
+            self._unparsed_reads -= len(raw.reads)
+            self._replies[index] = parse(raw)

@@ -1,0 +1,59 @@
+"""The vLLM installations that this machine can start."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunelab.errors import EngineError
+from tunelab.paths import cache_dir
+from tunelab.specs.versions import COURSE_VERSION, Release
+
+FINISHED_MARK = "installed.txt"  # written last; lists the environment's packages
+ON_PATH = "path"
+
+
+@dataclass(frozen=True)
+class Engine:
+    release: Release
+    executable: Path
+
+
+def environment_dir(release: Release) -> Path:
+    return cache_dir() / "engines" / f"{release.version}-{release.device}"
+
+
+def installed_engines() -> list[Engine]:
+    """Newest first."""
+    folders = (mark.parent for mark in (cache_dir() / "engines").glob(f"*/{FINISHED_MARK}"))
+    engines = [Engine(Release(*f.name.rsplit("-", 1)), f / "bin/vllm") for f in folders]
+    return sorted(engines, key=lambda engine: engine.release.number, reverse=True)
+
+
+def engine_on_path(device: str) -> Engine | None:
+    if not (executable := shutil.which("vllm")):
+        return None
+    answer = subprocess.run([executable, "--version"], capture_output=True, text=True, check=False)
+    versions = re.findall(r"^\d+\.\d+\S*$", answer.stdout, re.MULTILINE)
+    if answer.returncode or not versions:
+        last_words = " ".join(answer.stderr.strip().splitlines()[-1:])
+        raise EngineError(f"`{executable} --version` failed. {last_words}")
+    return Engine(Release(versions[-1].partition("+")[0], device), Path(executable))
+
+
+def find_engine(device: str, version: str | None = None) -> Engine:
+    """`version` is a release or "path". By default: the course's, the newest, or that on PATH."""
+    ours = [engine for engine in installed_engines() if engine.release.device == device]
+    wanted = [engine for engine in ours if engine.release.version == (version or COURSE_VERSION)]
+    if wanted or (ours and not version):
+        return (wanted or ours)[0]
+    on_path = engine_on_path(device)
+    if on_path and version in (None, ON_PATH, on_path.release.version):
+        return on_path
+    if version == ON_PATH:
+        raise EngineError("There is no `vllm` on PATH.")
+    raise EngineError(
+        f"vLLM {version or COURSE_VERSION} is not installed for this {device.upper()}. Run "
+        f"`tunelab engine install {version or COURSE_VERSION}`, or use the recorded target."
+    )

@@ -1,0 +1,51 @@
+"""A child process that cannot be left behind, and that a notebook's interrupt does not reach."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from tunelab.engine import guard
+
+
+class Guarded:
+    """Output goes to a file: a pipe that nobody reads would freeze the process once full."""
+
+    def __init__(
+        self, command: list[str], variables: Mapping[str, str], log: Path, cwd: Path | None = None
+    ) -> None:
+        self.log = log
+        self._stopped = False
+        with log.open("wb") as output:
+            self._guard = subprocess.Popen(
+                [sys.executable, "-P", guard.__file__, str(os.getpid()), *command],
+                env=variables,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def wait(self, seconds: float = 0) -> int | None:
+        """The exit status, or None if the process is still running after `seconds`."""
+        with suppress(subprocess.TimeoutExpired):
+            self._guard.wait(seconds)
+        return self._guard.returncode
+
+    def output(self) -> str:
+        return self.log.read_text(encoding="utf-8", errors="replace")
+
+    def pids(self) -> list[int]:
+        return [] if self._stopped else guard.members(self._guard.pid)
+
+    def stop(self) -> None:
+        if self._stopped:
+            return
+        self._guard.terminate()
+        self.wait(2 * guard.GRACE_S)
+        guard.end_group(self._guard.pid, grace_s=0)  # in case the guard itself was killed
+        self._guard.wait()
+        self._stopped = True

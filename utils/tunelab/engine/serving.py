@@ -1,0 +1,130 @@
+"""One running `vllm serve`: started, checked against what was asked for, and stopped."""
+
+import json
+import shlex
+import socket
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+from tunelab.access import auth_headers, raise_descriptor_limit
+from tunelab.engine import log, preflight
+from tunelab.engine.installed import Engine
+from tunelab.engine.processes import Guarded
+from tunelab.engine.random_weights import write_model_folder
+from tunelab.errors import EngineError, OutOfTimeError
+from tunelab.paths import cache_dir
+from tunelab.results.launch import Launch
+from tunelab.results.provenance import Provenance
+from tunelab.specs.hardware import Machine
+from tunelab.specs.server import Server
+
+HOST = "127.0.0.1"
+STARTUP_LIMIT_S = 3600  # a first start may download the weights
+_POLL_S = 0.2
+_NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Serving:
+    """Once built, the server is ready. If building fails or is interrupted, nothing is left."""
+
+    def __init__(
+        self,
+        server: Server,
+        engine: Engine,
+        machine: Machine,
+        *,
+        port: int | None = None,
+        deadline: float | None = None,
+        build: str | None = None,
+    ) -> None:
+        self.server = server = preflight.adapt(server, machine, engine.release)
+        arguments = [*server._arguments(engine.release), *engine.release.quiet_flags]
+        port = _claim_port(port)
+        arguments += ["--host", HOST, "--port", str(port)]
+        self.url = f"http://{HOST}:{port}"
+        self.model = server._source()
+        began = time.monotonic()
+        self._process = _start(server, engine, machine, arguments)
+        try:
+            self._wait_until_ready(deadline or began + STARTUP_LIMIT_S)
+            output = self._process.output()
+            settings = log.read_settings(output)
+            log.check_applied(server, settings)
+        except BaseException:
+            self.stop()
+            raise
+        chosen = [f"{name}={value}" for name, value in server._variables(engine.release).items()]
+        share = f" (one rank of {server.one_rank_of}, no all-reduce)" * (server.one_rank_of > 1)
+        provenance = Provenance(
+            origin="measured",
+            model=server.model + " fp8" * (server.quantization == "fp8") + share,
+            hardware=machine.describe(server.tensor_parallel_size),
+            driver=machine.gpus[0].driver if machine.gpus else None,
+            host=f"{machine.cpu}, {machine.cores} cores",
+            random_weights=server.random_weights,
+            build=build,
+            command=shlex.join([*chosen, "vllm", *arguments]),
+            settings=settings,
+        )
+        self.launch = Launch(log.logger_lines(output), time.monotonic() - began, provenance)
+
+    def pids(self) -> list[int]:
+        return self._process.pids()
+
+    def is_alive(self) -> bool:
+        return self._process.wait() is None
+
+    def stop(self) -> None:
+        self._process.stop()
+
+    def _wait_until_ready(self, deadline: float) -> None:
+        while self._process.wait(_POLL_S) is None:
+            if (served := self._served_models()) is not None and self.is_alive():
+                if self.model not in served:
+                    raise EngineError(
+                        f"Another server answers at {self.url}: it serves {served}, "
+                        f"not {self.model}. Try again, on another port."
+                    )
+                return
+            if time.monotonic() > deadline:
+                raise OutOfTimeError(f"vLLM was not ready in time. Its log: {self._process.log}")
+        cause = log.explain_exit(self._process.output())
+        raise EngineError(f"vLLM exited while starting.\n{cause}\nIts log: {self._process.log}")
+
+    def _served_models(self) -> list[str] | None:
+        request = urllib.request.Request(f"{self.url}/v1/models", headers=auth_headers())
+        try:
+            with _NO_PROXY.open(request, timeout=2) as response:
+                return [model["id"] for model in json.load(response)["data"]]
+        except (OSError, ValueError, LookupError):
+            return None
+
+
+def _start(server: Server, engine: Engine, machine: Machine, arguments: list[str]) -> Guarded:
+    logs, cwd = cache_dir() / "logs", None
+    logs.mkdir(parents=True, exist_ok=True)
+    if server.random_weights and server.shape:
+        cwd = cache_dir()  # so that the command and the log name the folder by a relative path
+        write_model_folder(cwd / server._source(), server.shape, fp8=server.quantization == "fp8")
+    with tempfile.NamedTemporaryFile(
+        prefix=time.strftime("%Y%m%d-%H%M%S-"), suffix=".log", dir=logs, delete=False
+    ) as file:
+        log_path = Path(file.name)
+    variables = preflight.variables(server, machine, engine.release)
+    raise_descriptor_limit()  # the server inherits it
+    return Guarded([str(engine.executable), *arguments], variables, log_path, cwd)
+
+
+def _claim_port(port: int | None) -> int:
+    """vLLM binds with SO_REUSEPORT, so on a taken port it would start and share the traffic."""
+    with socket.socket() as probe:
+        try:
+            probe.bind((HOST, port or 0))
+        except (OSError, OverflowError) as error:
+            message = (
+                f"Port {port} is taken or not allowed ({error}). Leave it out to get a free one."
+            )
+            raise EngineError(message) from None
+        return int(probe.getsockname()[1])

@@ -1,0 +1,29 @@
+"""Errors whose message is written for the learner: it names the cause and a way out."""
+
+
+class TunelabError(Exception):
+    """The base of every error that the command line reports without a traceback."""
+
+
+class SettingsError(TunelabError, ValueError):
+    """A server or load that cannot work as described."""
+
+
+class EngineError(TunelabError):
+    """vLLM could not be installed, found or started as asked."""
+
+
+class EndpointError(TunelabError):
+    """A URL does not answer as an OpenAI-compatible server."""
+
+
+class FileError(TunelabError):
+    """A result file cannot be read or written."""
+
+
+class NoRecordingError(TunelabError, LookupError):
+    """The recorded target has no answer to an experiment."""
+
+
+class OutOfTimeError(TunelabError):
+    """A deadline passed before the work was done."""

@@ -1,0 +1,1 @@
+"""Targets and recording: the one place that joins engine, client and results."""

@@ -1,0 +1,57 @@
+"""The three things that a lesson can ask of a server."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunelab.specs.load import Load, Mix, load_to_dict
+from tunelab.specs.server import Server
+from tunelab.specs.values import non_default
+
+
+@dataclass(frozen=True)
+class Start:
+    """Start the server and keep its log."""
+
+    server: Server
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Send a load. `fresh` asks for a server that has not yet seen a request."""
+
+    server: Server
+    load: Load | Mix
+    repeats: int = field(default=1, compare=False)
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """Send one request, and keep the reply's text. `body` is JSON with no `model` in it."""
+
+    server: Server
+    route: str
+    body: str
+
+
+Experiment = Start | Measurement | Request
+
+
+def identity(experiment: Experiment) -> dict[str, Any]:
+    """All that decides an experiment's result; labels and the number of repeats do not."""
+    facts: dict[str, Any] = {
+        "kind": type(experiment).__name__.lower(),
+        "server": non_default(experiment.server.replace(label=None)),
+    }
+    if isinstance(experiment, Measurement):
+        facts |= {"load": load_to_dict(experiment.load, defaults=False), "fresh": experiment.fresh}
+    elif isinstance(experiment, Request):
+        facts |= {"route": experiment.route, "body": json.loads(experiment.body)}
+    result: dict[str, Any] = json.loads(json.dumps(facts))  # tuples become lists, as on disk
+    return result
+
+
+def digest(facts: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]

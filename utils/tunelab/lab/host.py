@@ -1,0 +1,93 @@
+"""This machine's one running server, replaced when an experiment needs another."""
+
+import atexit
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+from tunelab.client.endpoint import Endpoint
+from tunelab.client.runner import measure
+from tunelab.engine.installed import Engine
+from tunelab.engine.preflight import adapt
+from tunelab.engine.serving import Serving
+from tunelab.lab.experiments import Measurement
+from tunelab.results.run import Run
+from tunelab.specs.hardware import Machine
+from tunelab.specs.server import Server
+
+
+class Host:
+    """One at a time, because each server takes most of the GPU's memory."""
+
+    _last: ClassVar["Host | None"] = None  # running a notebook's first cell again makes a new Host
+
+    def __init__(
+        self,
+        engine: Engine,
+        machine: Machine,
+        *,
+        deadline: float | None = None,
+        build: str | None = None,
+    ) -> None:
+        self.engine, self.machine, self.deadline, self.build = engine, machine, deadline, build
+        self._serving: Serving | None = None
+        self._used = False
+        atexit.register(self.stop)
+
+    def check(self, server: Server) -> Server:
+        """Raises if this machine and engine cannot run `server`; returns it as it would run."""
+        adapted = adapt(server.replace(label=None), self.machine, self.engine.release)
+        adapted._arguments(self.engine.release)
+        return adapted
+
+    def is_running(self, server: Server) -> bool:
+        serving = self._serving
+        return bool(serving and serving.server == self.check(server) and serving.is_alive())
+
+    def serve(self, server: Server, *, fresh: bool = False, port: int | None = None) -> Serving:
+        if not self.is_running(server) or (fresh and self._used) or port:
+            adapted = self.check(server)
+            if Host._last:
+                Host._last.stop()
+            Host._last = self
+            self._serving = Serving(
+                adapted,
+                self.engine,
+                self.machine,
+                port=port,
+                deadline=self.deadline,
+                build=self.build,
+            )
+            self._used = False
+        assert self._serving
+        return self._serving
+
+    def use(self, server: Server, *, fresh: bool = False) -> Serving:
+        """`serve`, for a caller that is about to send requests."""
+        serving = self.serve(server, fresh=fresh)
+        self._used = True
+        return serving
+
+    def measure(self, experiment: Measurement, *, progress: bool = True) -> Iterator[Run]:
+        server, previous = experiment.server, None
+        for repeat in range(1, experiment.repeats + 1):
+            serving = self.use(server, fresh=experiment.fresh)
+            run = measure(
+                Endpoint(serving.url),
+                experiment.load,
+                warm=serving is previous,
+                progress=f"{server.name}, run {repeat} of {experiment.repeats}" * progress,
+                deadline=self.deadline,
+            )
+            previous = serving
+            provenance = replace(serving.launch.provenance, date=run.provenance.date)
+            label = serving.launch.settings.engine.upper()
+            yield replace(run, provenance=provenance, server=serving.server, label=label)
+
+    def pids(self) -> list[int]:
+        return self._serving.pids() if self._serving else []
+
+    def stop(self) -> None:
+        if self._serving:
+            self._serving.stop()
+            self._serving = None

@@ -1,0 +1,207 @@
+"""`Lab`: where a lesson's experiments go."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from itertools import product
+from typing import Any, Self
+
+from tunelab.client.endpoint import Endpoint
+from tunelab.engine.installed import find_engine
+from tunelab.engine.machine import detect
+from tunelab.errors import EngineError, SettingsError
+from tunelab.lab.connection import Connection
+from tunelab.lab.experiments import Measurement
+from tunelab.lab.host import Host
+from tunelab.lab.recordings import Recordings
+from tunelab.lab.targets import Live, Recorded, Target, Url
+from tunelab.paths import recordings_dir
+from tunelab.results.launch import Launch
+from tunelab.results.run import Run
+from tunelab.results.runs import Runs
+from tunelab.specs.load import Load, Mix
+from tunelab.specs.server import Server
+from tunelab.specs.values import one_of, whole
+
+
+class Lab:
+    """Answers experiments from a target: "recorded", "live", or the URL of a running server.
+
+    An argument left at None is read from TUNELAB_TARGET, TUNELAB_VLLM_VERSION, TUNELAB_WEIGHTS
+    or TUNELAB_MODEL. On the live target, `vllm_version` is an installed release or "path", and
+    `weights` is "real" or "random". On a URL, `model` picks one of the server's models.
+    """
+
+    def __init__(
+        self,
+        target: str | Target | None = None,
+        *,
+        vllm_version: str | None = None,
+        weights: str | None = None,
+        model: str | None = None,
+    ) -> None:
+        self._kept: dict[Measurement, list[Run]] = {}
+        if isinstance(target, Target):
+            self._target = target
+            return
+        self._target = _open(
+            target or os.environ.get("TUNELAB_TARGET") or "recorded",
+            vllm_version or os.environ.get("TUNELAB_VLLM_VERSION"),
+            weights or os.environ.get("TUNELAB_WEIGHTS") or "real",
+            model or os.environ.get("TUNELAB_MODEL"),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Lab, {self._target}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs this lab can start servers on."""
+        return self._target.gpus
+
+    @property
+    def finished(self) -> Runs:
+        """The runs that an interrupted sweep had finished."""
+        return Runs(run for runs in self._kept.values() for run in runs)
+
+    def fit(self, server: Server) -> Server:
+        """The server that stands for this one here; small hardware gets a smaller model."""
+        return self._target.fit(server)
+
+    def or_recorded(self, servers: Iterable[Server]) -> "Lab":
+        """This lab if its hardware can run all these servers; else the recorded one, and why."""
+        try:
+            for server in servers:
+                self.fit(server)
+        except SettingsError as reason:
+            print(f"{reason}\nThe recordings are shown instead.")
+            return Lab("recorded")
+        return self
+
+    def launch(self, server: Server, *, port: int | None = None) -> Launch:
+        """Start a server in place of the running one, and return its start-up log."""
+        return self._target.launch(server, port)
+
+    def connect(self, server: Server) -> Connection:
+        """An `openai` client for a server, which is started if need be."""
+        return self._target.connect(server)
+
+    def sweep(
+        self,
+        servers: Server | Iterable[Server],
+        loads: Load | Mix | Iterable[Load | Mix],
+        *,
+        repeats: int | None = None,
+        fresh: bool = False,
+        **varied: Iterable[Any],
+    ) -> Runs:
+        """Run every load on every server, for each value of the `Load` fields in `varied`.
+
+        Each point runs three times, or once on a CPU, unless `repeats` says otherwise. `fresh`
+        restarts the server before each run. An interrupted sweep goes on where it stopped.
+        """
+        experiments = self._target.experiments(
+            _labelled(_listed(servers, Server)),
+            _varied(_listed(loads, Load, Mix), varied),
+            None if repeats is None else whole("repeats", repeats),
+            fresh,
+        )
+        try:
+            for experiment in sorted(experiments, key=self._needs_a_start):
+                self._complete(experiment)
+        except BaseException:
+            if kept := len(self.finished):
+                print(f"{kept} finished runs are in lab.finished. Run the sweep again to go on.")
+            raise
+        return Runs(run for each in experiments for run in self._kept.pop(each)[: each.repeats])
+
+    def pids(self) -> list[int]:
+        """The processes of the server that this lab has running."""
+        return self._target.pids()
+
+    def stop(self) -> None:
+        """Stop the running server and all its workers."""
+        self._target.stop()
+
+    def _needs_a_start(self, experiment: Measurement) -> bool:
+        return not self._target.is_running(experiment.server)
+
+    def _complete(self, experiment: Measurement) -> None:
+        runs = self._kept.setdefault(experiment, [])
+        if (left := experiment.repeats - len(runs)) > 0:
+            for run in self._target.runs(replace(experiment, repeats=left)):
+                runs.append(replace(run, label=experiment.server.label or run.label))
+        # Repeats warn alike, in other figures: the most troubled run speaks for the point.
+        for worst in sorted(runs, key=_trouble)[-1:]:
+            for warning in worst.summary()["warnings"]:
+                print(f"Warning for {worst.label}, {worst.load!r}:\n  {warning}")
+
+
+def _trouble(run: Run) -> tuple[int, int]:
+    summary = run.summary()
+    return summary["failed"], len(summary["warnings"])
+
+
+def _open(target: str, vllm_version: str | None, weights: str, model: str | None) -> Target:
+    one_of("weights", weights, ("real", "random"))
+    recordings = Recordings(recordings_dir())
+    if target == "recorded":
+        return Recorded(recordings)
+    if target == "live":
+        machine = detect()
+        if reason := machine.cannot_serve():
+            raise EngineError(reason)
+        host = Host(find_engine(machine.device, vllm_version), machine)
+        return Live(host, random_weights=weights == "random")
+    if "://" not in str(target):
+        raise SettingsError(
+            f'The target is "recorded", "live" or a URL like http://127.0.0.1:8000, not {target!r}.'
+        )
+    return Url(Endpoint.parse(target), model, recordings)
+
+
+def _listed(given: Any, *kinds: type) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) else [given]
+    if not items or not all(isinstance(item, kinds) for item in items):
+        raise SettingsError(f"sweep needs a {kinds[0].__name__} or a list of them, not {given!r}.")
+    return list(dict.fromkeys(items))
+
+
+def _labelled(servers: list[Server]) -> list[Server]:
+    """Servers that would share a name are named by the settings in which they differ."""
+    named = []
+    for server in servers:
+        twins = [other for other in servers if other.name == server.name]
+        differing = [f.name for f in fields(Server) if len({getattr(t, f.name) for t in twins}) > 1]
+        words = [f"{name}={getattr(server, name)}" for name in differing if name != "label"]
+        named.append(server.replace(label=" ".join([server.name, *words])) if words else server)
+    return named
+
+
+def _varied(loads: list[Load | Mix], varied: dict[str, Iterable[Any]]) -> list[Load | Mix]:
+    if not varied:
+        return loads
+    names, choices = [field.name for field in fields(Load)], []
+    for name, values in varied.items():
+        if name not in names:
+            raise SettingsError(
+                f"sweep varies fields of Load ({', '.join(names)}), not {name!r}. To vary a "
+                "server's setting, pass a list of servers."
+            )
+        listed = (
+            list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+        )
+        if not listed:
+            raise SettingsError(f"{name} needs a list of one or more values, not {values!r}.")
+        choices.append(listed)
+    plain = [load for load in loads if isinstance(load, Load)]
+    if len(plain) < len(loads):
+        raise SettingsError("A Mix has several loads, so pass a list of mixes to vary one of them.")
+    points = [dict(zip(varied, values, strict=True)) for values in product(*choices)]
+    return list(dict.fromkeys(load.replace(**point) for load in plain for point in points))

@@ -1,0 +1,147 @@
+"""The folder of recordings: one subfolder per server, one file per experiment."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from tunelab.errors import FileError, NoRecordingError
+from tunelab.lab.experiments import Experiment, Measurement, Request, Start, digest, identity
+from tunelab.results.exchange import Exchange
+from tunelab.results.files import FORMAT_VERSION, check_format, replacing
+from tunelab.results.launch import Launch
+from tunelab.results.provenance import Provenance
+from tunelab.results.run import Run
+from tunelab.results.storage import read_header, read_runs, write_runs
+
+_NEAREST = 3
+
+
+class Recordings:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, experiment: Experiment) -> Path:
+        facts, server = identity(experiment), experiment.server
+        model = re.sub(r"[^\w.-]+", "-", server.model).strip("-.")[-60:]
+        suffix = "parquet" if isinstance(experiment, Measurement) else "json"
+        name = f"{facts['kind']}-{digest(facts)}.{suffix}"
+        return self.folder / f"{model}-{server.engine}-{digest(facts['server'])}" / name
+
+    def files(self) -> list[Path]:
+        kinds = ("*/start-*.json", "*/request-*.json", "*/measurement-*.parquet")
+        return sorted(path for kind in kinds for path in self.folder.glob(kind))
+
+    def has(self, experiment: Experiment) -> bool:
+        path = self.path(experiment)
+        if not path.exists():
+            return False
+        return not isinstance(experiment, Measurement) or (
+            _header(path)["repeats"] >= experiment.repeats
+        )
+
+    def setups(self) -> set[tuple[str | None, str | None]]:
+        """The (hardware, vLLM version) pairs that the folder's servers ran on."""
+        found = (
+            Provenance.from_dict(_header(p)["provenance"]) for p in self.folder.glob("*/start-*")
+        )
+        return {(p.hardware, p.settings.vllm_version if p.settings else None) for p in found}
+
+    def launch(self, experiment: Start) -> Launch:
+        saved = _header(self._existing(experiment))
+        provenance = Provenance.from_dict(saved["provenance"])
+        return Launch(tuple(saved["log"]), saved["startup_s"], provenance)
+
+    def exchange(self, experiment: Request) -> Exchange:
+        saved = _header(self._existing(experiment))
+        pieces = tuple((time, text) for time, text in saved["pieces"])
+        return Exchange(saved["content_type"], pieces, Provenance.from_dict(saved["provenance"]))
+
+    def runs(self, experiment: Measurement) -> list[Run]:
+        runs = list(read_runs(self._existing(experiment)))
+        if len(runs) < experiment.repeats:
+            raise NoRecordingError(
+                f"This experiment was recorded {len(runs)} times, not {experiment.repeats}. "
+                f"Use repeats={len(runs)}, or the live target."
+            )
+        return runs[: experiment.repeats]
+
+    def save(self, experiment: Experiment, result: Launch | Exchange | list[Run]) -> None:
+        path, header = self.path(experiment), {"experiment": identity(experiment)}
+        if isinstance(result, list):
+            runs = [replace(run, provenance=_recorded(run.provenance)) for run in result]
+            write_runs(path, runs, header | {"repeats": len(runs)})
+            return
+        fields = asdict(replace(result, provenance=_recorded(result.provenance)))
+        with replacing(path) as scratch:
+            text = json.dumps({"format": FORMAT_VERSION, **header, **fields}, indent=1)
+            scratch.write_text(text + "\n", encoding="utf-8")
+
+    def _existing(self, experiment: Experiment) -> Path:
+        if not (path := self.path(experiment)).exists():
+            raise NoRecordingError(self._missing(experiment))
+        return path
+
+    def _missing(self, experiment: Experiment) -> str:
+        facts = identity(experiment)
+        asked = dict(_flat(facts))
+        others = (
+            _header(p)["experiment"] for p in self.files() if p.name.startswith(facts["kind"])
+        )
+        changes = sorted((_changes(asked, dict(_flat(other))) for other in others), key=_distance)
+        nearest = [
+            "\n  - " + ", ".join(f"{name}={_shown(new)}" for name, _, new in change)
+            for change in changes[:_NEAREST]
+        ]
+        what = f"{experiment.load!r} on " if isinstance(experiment, Measurement) else ""
+        what = "this request to " if isinstance(experiment, Request) else what
+        hint = f" The nearest recordings have:{''.join(nearest)}" if nearest else ""
+        return (
+            f"There is no recording of {what}{experiment.server!r}.{hint}\n"
+            'To measure it yourself, use the target "live" or a URL.'
+        )
+
+
+def _recorded(provenance: Provenance) -> Provenance:
+    return replace(provenance, origin="recorded")
+
+
+def _header(path: Path) -> dict[str, Any]:
+    if path.suffix == ".parquet":
+        return read_header(path)
+    try:
+        saved: dict[str, Any] = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise FileError(f"{path} is cut off or damaged: {error}") from None
+    check_format(path, saved.get("format"))
+    return saved
+
+
+def _flat(facts: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            named_part = name not in ("server", "load", "body", "")
+            yield from _flat(value, f"{prefix}{name}." if named_part else prefix)
+        else:
+            yield prefix + name, value
+
+
+def _changes(asked: dict[str, Any], other: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    pairs = ((name, asked.get(name), other.get(name)) for name in asked | other)
+    return [(name, old, new) for name, old, new in pairs if old != new]
+
+
+def _distance(changes: list[tuple[str, Any, Any]]) -> float:
+    """One for each changed setting, and up to one more for how far a number moved."""
+
+    def moved(old: Any, new: Any) -> float:
+        numbers = all(isinstance(value, int | float) and value > 0 for value in (old, new))
+        return float(1 - min(old, new) / max(old, new)) if numbers else 1.0
+
+    return sum(1 + moved(old, new) for _, old, new in changes)
+
+
+def _shown(value: Any) -> str:
+    return "(default)" if value is None else repr(value)

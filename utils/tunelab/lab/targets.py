@@ -1,0 +1,198 @@
+"""What answers an experiment: the recordings, a server that we start, or one at a URL."""
+
+from collections.abc import Iterator
+
+from tunelab.client.background import run_blocking
+from tunelab.client.endpoint import Endpoint
+from tunelab.client.runner import measure
+from tunelab.lab import connection
+from tunelab.lab.connection import Connection
+from tunelab.lab.experiments import Measurement, Start
+from tunelab.lab.fitting import Fitted, fit
+from tunelab.lab.host import Host
+from tunelab.lab.recordings import Recordings
+from tunelab.results.launch import Launch
+from tunelab.results.provenance import Provenance
+from tunelab.results.run import Run
+from tunelab.specs.load import Load, Mix
+from tunelab.specs.server import Server
+from tunelab.specs.values import non_default
+
+REPEATS = 3
+
+
+class Target:
+    """The defaults suit a target that starts no server."""
+
+    gpus = 0
+
+    def launch(self, server: Server, port: int | None) -> Launch:
+        raise NotImplementedError
+
+    def connect(self, server: Server) -> Connection:
+        raise NotImplementedError
+
+    def runs(self, experiment: Measurement) -> Iterator[Run]:
+        raise NotImplementedError
+
+    def experiments(
+        self, servers: list[Server], loads: list[Load | Mix], repeats: int | None, fresh: bool
+    ) -> list[Measurement]:
+        """The measurements that answer a sweep here."""
+        return [Measurement(s, load, repeats or REPEATS, fresh) for s in servers for load in loads]
+
+    def fit(self, server: Server) -> Server:
+        """The server that would run here; raises if none can."""
+        return server
+
+    def is_running(self, server: Server) -> bool:
+        return False
+
+    def pids(self) -> list[int]:
+        return []
+
+    def stop(self) -> None:
+        return None
+
+
+class Recorded(Target):
+    def __init__(self, recordings: Recordings) -> None:
+        self.recordings = recordings
+
+    def __str__(self) -> str:
+        return "recorded: answers come from recordings of real vLLM"
+
+    def launch(self, server: Server, port: int | None) -> Launch:
+        return self.recordings.launch(Start(server))
+
+    def connect(self, server: Server) -> Connection:
+        provenance = self.recordings.launch(Start(server)).provenance
+        return connection.replay(server, provenance, self.recordings.exchange)
+
+    def runs(self, experiment: Measurement) -> Iterator[Run]:
+        yield from self.recordings.runs(experiment)
+
+
+class Live(Target):
+    def __init__(self, host: Host, *, random_weights: bool) -> None:
+        self._host, self._random_weights = host, random_weights
+        self._told: set[str] = set()
+        self.gpus = len(host.machine.gpus)
+
+    def __str__(self) -> str:
+        hardware = self._host.machine.describe(self.gpus)
+        return f"live: vLLM {self._host.engine.release.version} on {hardware}"
+
+    def launch(self, server: Server, port: int | None) -> Launch:
+        return self._host.serve(self._announced(server).server, port=port).launch
+
+    def connect(self, server: Server) -> Connection:
+        serving = self._host.use(self._announced(server).server)
+        return connection.connect(Endpoint(serving.url), serving.model, serving.launch.provenance)
+
+    def experiments(
+        self, servers: list[Server], loads: list[Load | Mix], repeats: int | None, fresh: bool
+    ) -> list[Measurement]:
+        experiments = []
+        for server in servers:
+            fitted = self._announced(server)
+            count = repeats or (REPEATS if fitted.divisor == 1 else 1)
+            for load in dict.fromkeys(map(fitted.load, loads)):  # two points may shrink to one
+                experiments.append(Measurement(fitted.server, load, count, fresh))
+        return experiments
+
+    def runs(self, experiment: Measurement) -> Iterator[Run]:
+        return self._host.measure(experiment)
+
+    def fit(self, server: Server) -> Server:
+        return self._fitted(server).server
+
+    def is_running(self, server: Server) -> bool:
+        return self._host.is_running(server)
+
+    def pids(self) -> list[int]:
+        return self._host.pids()
+
+    def stop(self) -> None:
+        self._host.stop()
+
+    def _fitted(self, server: Server) -> Fitted:
+        fitted = fit(server, self._host.machine, random_weights=self._random_weights)
+        self._host.check(fitted.server)
+        return fitted
+
+    def _announced(self, server: Server) -> Fitted:
+        fitted = self._fitted(server)
+        if fitted.notice and fitted.notice not in self._told:
+            self._told.add(fitted.notice)
+            print(fitted.notice)
+        return fitted
+
+
+class Url(Recorded):
+    """The endpoint stands for a server with default flags, and is labelled "endpoint".
+
+    We cannot restart it, so other servers are skipped, and their recordings are shown instead.
+    """
+
+    def __init__(self, endpoint: Endpoint, model: str | None, recordings: Recordings) -> None:
+        super().__init__(recordings)
+        self._endpoint = endpoint
+        self._model = run_blocking(self._pick_model(model))
+        self._stand_in = Server(self._model, "auto", label="endpoint")
+
+    def __str__(self) -> str:
+        return f"URL: {self._model} at {self._endpoint.base}"
+
+    def launch(self, server: Server, port: int | None) -> Launch:
+        self._skip(server)
+        return super().launch(server, port)
+
+    def connect(self, server: Server) -> Connection:
+        if not _is_plain(server):
+            self._skip(server)
+            return super().connect(server)
+        provenance = Provenance("measured", self._model, url=self._endpoint.base)
+        return connection.connect(self._endpoint, self._model, provenance)
+
+    def experiments(
+        self, servers: list[Server], loads: list[Load | Mix], repeats: int | None, fresh: bool
+    ) -> list[Measurement]:
+        plain = [server for server in servers if _is_plain(server) and not fresh]
+        # A comparison is recorded as a whole: half of it on other hardware would mislead.
+        skipped = [] if plain and len(servers) == 1 else servers
+        for server in skipped:
+            self._skip(server)
+        recorded = super().experiments(skipped, loads, repeats, fresh)
+        measured = super().experiments([self._stand_in] * bool(plain), loads, repeats, fresh)
+        found = [each for each in recorded if self.recordings.has(each)]
+        return (found if measured else recorded) + measured
+
+    def runs(self, experiment: Measurement) -> Iterator[Run]:
+        if experiment.server != self._stand_in:
+            yield from super().runs(experiment)
+            return
+        for repeat in range(1, experiment.repeats + 1):
+            caption = f"endpoint, run {repeat} of {experiment.repeats}"
+            yield measure(
+                self._endpoint,
+                experiment.load,
+                model=self._model,
+                warm=repeat > 1,
+                progress=caption,
+            )
+
+    async def _pick_model(self, model: str | None) -> str:
+        async with self._endpoint.session() as session:
+            return await self._endpoint.pick_model(session, model)
+
+    def _skip(self, server: Server) -> None:
+        print(
+            f"Skipped on this endpoint, with the recording shown instead. To run it yourself:\n"
+            f"  {server.command()}"
+        )
+
+
+def _is_plain(server: Server) -> bool:
+    tuned = set(non_default(server)) - {"model", "engine", "max_model_len", "label"}
+    return not tuned and server.engine != "v0"

@@ -1,0 +1,27 @@
+"""Memory arithmetic: what a model's weights and KV cache take on each GPU. Sizes are in bytes."""
+
+from tunelab.specs.models import ModelShape
+
+__all__ = ["GIB", "bytes_per_value", "kv_bytes_per_token", "weight_bytes"]
+
+GIB = 2**30
+
+
+def bytes_per_value(dtype: str | None) -> int:
+    """The width of a vLLM dtype. None and "auto" stand for the 16 bits that models ship in."""
+    if dtype and dtype.startswith("fp8"):
+        return 1
+    return 4 if dtype in ("float32", "float") else 2
+
+
+def weight_bytes(shape: ModelShape, dtype: str | None = None, *, ranks: int = 1) -> int:
+    """Weights on each of `ranks` GPUs. With "fp8", the embeddings stay in 16 bits, as in vLLM."""
+    share, width = shape.rank_share(ranks), bytes_per_value(dtype)
+    return share.layer_parameters * width + share.embedding_parameters * max(2, width)
+
+
+def kv_bytes_per_token(shape: ModelShape, dtype: str | None = None, *, ranks: int = 1) -> int:
+    """What one token adds to the KV cache of each of `ranks` GPUs: a key and a value a layer."""
+    share = shape.rank_share(ranks)
+    values = 2 * share.num_hidden_layers * share.num_key_value_heads * share.head_dim
+    return values * bytes_per_value(dtype)

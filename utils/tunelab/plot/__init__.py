@@ -1,0 +1,22 @@
+"""The course's figures. Each names its units and where its numbers came from.
+
+Importing this module applies the course's style to matplotlib.
+"""
+
+from tunelab.plot.curves import bars, latency_curve, sweep, trade_off
+from tunelab.plot.style import cite, panels
+from tunelab.plot.timelines import gaps, histogram, pressure, reply, tokens
+
+__all__ = [
+    "bars",
+    "cite",
+    "gaps",
+    "histogram",
+    "latency_curve",
+    "panels",
+    "pressure",
+    "reply",
+    "sweep",
+    "tokens",
+    "trade_off",
+]

@@ -1,0 +1,128 @@
+"""Figures of summary statistics: each point is a mean over repeats, with its 95% interval."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from tunelab.errors import SettingsError
+from tunelab.plot.style import (
+    BLUE,
+    GREY,
+    axes_or_new,
+    axis_name,
+    cite,
+    literal,
+    looks,
+    plain_log_ticks,
+)
+from tunelab.results.runs import Runs
+
+_INTERVALS = "Error bars: 95% intervals over repeats."
+
+
+def latency_curve(runs: Runs, y: str = "mean_e2el_ms", *, ax: Axes | None = None) -> Axes:
+    """Latency against throughput, one line per server. Lower and further right is better."""
+    ax = axes_or_new(ax)
+    for index, (label, series, look) in enumerate(_series(runs)):
+        xs, ys = _draw(ax, series, "output_throughput", y, label=literal(label), **look)
+        points = series.interval(y).index
+        if points.nlevels == 2 and not index:
+            varied = points.names[1]
+            for value, at in zip(points.get_level_values(1), zip(xs, ys, strict=True), strict=True):
+                _note(ax, f"{value:g}" if isinstance(value, float) else value, at, (-5, 6), "right")
+            ax.set_title(f"Numbers give the {varied.replace('_', ' ')}", loc="right", color=GREY, size=8)
+    ax.legend()
+    return _finish(ax, runs, "output_throughput", y)
+
+
+def sweep(runs: Runs, x: str, y: str, *, log: bool = False, ax: Axes | None = None) -> Axes:
+    """A metric against the `Load` field that was varied, one line per server."""
+    ax, ticks = axes_or_new(ax), set()
+    for label, series, look in _series(runs):
+        if not all(isinstance(getattr(run.load, x, None), int | float) for run in series):
+            raise SettingsError(f"x must be a field of Load that every run sets, not {x!r}.")
+        ordered = Runs(sorted(series, key=lambda run: getattr(run.load, x)))
+        xs = [getattr(repeats[0].load, x) for _, repeats in ordered._points()]
+        ys, spread = _mean_and_spread(ordered, y)
+        ax.errorbar(xs, ys, spread, label=literal(label), capsize=3, **look)
+        ticks.update(xs)
+    if x == "concurrency":
+        ax.set_xscale("log")
+        ax.minorticks_off()
+    ax.set_xticks(sorted(ticks), [f"{tick:g}" for tick in sorted(ticks)])
+    if log:
+        ax.set_yscale("log")
+        plain_log_ticks(ax.yaxis)
+    ax.legend()
+    return _finish(ax, runs, x, y)
+
+
+def trade_off(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
+    """One metric against another, with one named point per server, joined in their order."""
+    ax = axes_or_new(ax)
+    xs, ys = _draw(ax, runs, x, y, color=BLUE, marker="o")
+    for (point, _), at in zip(runs._points(), zip(xs, ys, strict=True), strict=True):
+        _note(ax, point["server"], at, (7, 6), "left")
+    ax.margins(0.2)
+    return _finish(ax, runs, x, y)
+
+
+def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
+    """One bar per point."""
+    ax = axes_or_new(ax)
+    points = [point for point, _ in runs._points()]
+    colours = looks(point["server"] for point in points)
+    names = [", ".join(v if k == "server" else f"{k}={v}" for k, v in p.items()) for p in points]
+    means, spread = _mean_and_spread(runs, metric)
+    shades = [colours[point["server"]]["color"] for point in points]
+    drawn = ax.barh(range(len(names)), means, 0.6, xerr=spread, color=shades, capsize=3)
+    ax.bar_label(drawn, [f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in means], padding=4)
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.yaxis.set_inverted(True)
+    ax.margins(x=0.12)
+    ax.grid(axis="y", visible=False)
+    ax.set_xlabel(axis_name(metric))
+    _cite(ax, runs)
+    return ax
+
+
+def _series(runs: Runs) -> list[tuple[str, Runs, dict[str, Any]]]:
+    labels = list(dict.fromkeys(run.label for run in runs))
+    styles = looks(labels)
+    return [(label, runs.select(server=label), styles[label]) for label in labels]
+
+
+def _mean_and_spread(runs: Runs, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    table = runs.interval(metric)
+    return table["mean"].to_numpy(), (table["high"] - table["mean"]).fillna(0).to_numpy()
+
+
+def _draw(ax: Axes, runs: Runs, x: str, y: str, **look: Any) -> tuple[np.ndarray, np.ndarray]:
+    (xs, x_spread), (ys, y_spread) = _mean_and_spread(runs, x), _mean_and_spread(runs, y)
+    ax.errorbar(xs, ys, y_spread, x_spread, capsize=2, elinewidth=1, **look)
+    return xs, ys
+
+
+def _note(ax: Axes, text: object, at: Any, offset: tuple[int, int], align: str) -> None:
+    ax.annotate(literal(text), at, offset, textcoords="offset points", ha=align, size=9, color=GREY)
+
+
+def _finish(ax: Axes, runs: Runs, x: str, y: str) -> Axes:
+    ax.set(xlabel=axis_name(x), ylabel=axis_name(y))
+    # From zero, so that a ratio on the page is the ratio in the data; later lines still rescale.
+    for axis, scale in (("x", ax.get_xscale()), ("y", ax.get_yscale())):
+        if scale == "linear":
+            ax.update_datalim([(0, 0)], updatex=axis == "x", updatey=axis == "y")
+    ax.lines[0].sticky_edges.y.append(0)
+    ax.autoscale_view()
+    _cite(ax, runs)
+    return ax
+
+
+def _cite(ax: Axes, runs: Runs) -> None:
+    counts = runs.summary("completed")
+    notes = [_INTERVALS] if counts["repeats"].max() > 1 else ["One run a point, so no intervals."]
+    if failed := counts["failed"].sum():
+        notes.append(f"{failed} failed requests are left out.")
+    cite(ax, *runs.origins(), *notes)

@@ -1,0 +1,1 @@
+"""What a measurement leaves behind, its statistics, and its files."""

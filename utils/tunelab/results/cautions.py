@@ -1,0 +1,80 @@
+"""The warnings that a run carries: each is a reason not to take its summary at face value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from tunelab.specs.load import parts_of
+
+if TYPE_CHECKING:
+    from tunelab.results.run import Run
+
+LONG_STALL_S = 0.2  # opening a few hundred connections at once takes less
+STALLED_SHARE = 0.1
+PROMPT_TOLERANCE = 0.02  # a server may add a start token to the ids we send
+PACKED_CHUNKS = 1.05  # tokens per chunk; vLLM merges a few when its API process is busy
+NOTABLE_WAIT_MS = 10
+
+
+def cautions(run: Run) -> list[str]:
+    done = run.requests[run.requests.failure == ""]
+    return [*run.notes, *_failures(run), *_lengths(done), *_client(run, done)]
+
+
+def _failures(run: Run) -> Iterator[str]:
+    requests = run.requests
+    for kind, failed in requests[requests.failure != ""].groupby("failure"):
+        count = f"{len(failed)} of {len(requests)} requests"
+        if kind == "timeout":
+            limit = parts_of(run.load)[failed.part.iloc[0]].timeout
+            yield (
+                f"{count} hit the {limit:g} s timeout. They were the slowest, and the percentiles "
+                "omit them, so real latency is higher than shown."
+            )
+        else:
+            yield (
+                f"{count} failed ({kind}) and are left out of latency and throughput. "
+                f"The first said: {failed.error.iloc[0]}"
+            )
+
+
+def _lengths(done: pd.DataFrame) -> Iterator[str]:
+    if done.input_tokens.isna().any():
+        yield (
+            "The server reported no token usage, so each chunk was counted as one token and "
+            "prompt lengths are unknown."
+        )
+    off = (done.input_tokens - done.target_input_tokens).abs()
+    if len(wrong := done[off > 1 + PROMPT_TOLERANCE * done.target_input_tokens]):
+        yield (
+            f"Prompt length mismatch in {len(wrong)} requests: asked for "
+            f"{wrong.target_input_tokens.mean():.0f} tokens on average, the server counted "
+            f"{wrong.input_tokens.mean():.0f}."
+        )
+    if len(short := done[done.output_tokens < done.target_output_tokens]):
+        yield (
+            f"{len(short)} replies came back short ({short.output_tokens.mean():.0f} of "
+            f"{short.target_output_tokens.mean():.0f} tokens on average): the server may not "
+            "honour ignore_eos. Rates use the real counts."
+        )
+    chunks = sum(map(len, done.chunk_s))
+    if chunks and (packed := done.output_tokens.sum() / chunks) > PACKED_CHUNKS:
+        yield f"Chunks held {packed:.2f} tokens on average, so ITL is per chunk, not per token."
+
+
+def _client(run: Run, done: pd.DataFrame) -> Iterator[str]:
+    health, span = run.client, run.requests.ended_s.max()
+    if health.longest_stall_s > LONG_STALL_S or health.stalled_s > STALLED_SHARE * max(span, 1):
+        yield (
+            f"This run was client-bound: the client stalled for {health.stalled_s:.2f} s in all, "
+            f"{health.longest_stall_s:.2f} s at the longest, so some of the latency is its own. "
+            "Lower the load or give the client a free core."
+        )
+    if (wait := done.client_wait_ms.mean()) > NOTABLE_WAIT_MS:
+        yield (
+            f"Requests waited {wait:.0f} ms on average in the client for a concurrency slot. TTFT "
+            "and E2EL leave that out; ttft_from_plan and e2el_from_plan include it."
+        )

@@ -1,0 +1,65 @@
+"""Where a number came from."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import tunelab
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a server really ran with, read from its log. None where the log does not say."""
+
+    engine: str
+    vllm_version: str
+    dtype: str | None = None
+    max_model_len: int | None = None
+    tensor_parallel_size: int | None = None
+    quantization: str | None = None
+    kv_cache_dtype: str | None = None
+    enforce_eager: bool | None = None
+    enable_prefix_caching: bool | None = None
+    enable_chunked_prefill: bool | None = None
+    max_num_batched_tokens: int | None = None
+    weights_gib: float | None = None  # on each GPU
+    kv_cache_gib: float | None = None  # on each GPU
+    kv_cache_tokens: int | None = None
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """A server reached by URL tells us only its model, so the rest may be None."""
+
+    origin: str  # measured, recorded, simulated or published
+    model: str
+    url: str | None = None
+    hardware: str | None = None
+    driver: str | None = None
+    host: str | None = None
+    random_weights: bool | None = None
+    build: str | None = None  # how the engine differs from the stock release
+    command: str | None = None
+    settings: Settings | None = None
+    date: str = field(default_factory=_now)
+    tunelab_version: str = field(default_factory=lambda: tunelab.__version__)
+
+    def __str__(self) -> str:
+        engine = self.settings and f"vLLM {self.settings.vllm_version}"
+        weights = {True: "random weights", False: "real weights", None: None}[self.random_weights]
+        facts = [
+            self.hardware or self.url,
+            f"{engine} ({self.build})" if self.build else engine,
+            self.model,
+            weights,
+        ]
+        return f"{self.origin}: {', '.join(fact for fact in facts if fact)}"
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Provenance":
+        settings: Any = fields["settings"] and Settings(**fields["settings"])
+        return cls(**fields | {"settings": settings})

@@ -1,0 +1,70 @@
+"""One run of one load against one server, whatever its origin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tunelab.errors import SettingsError
+from tunelab.results.provenance import Provenance
+from tunelab.results.summary import summarize, with_latencies
+from tunelab.specs.load import Load, Mix, parts_of
+from tunelab.specs.server import Server
+
+
+@dataclass(frozen=True)
+class ClientHealth:
+    """How well the client kept up with its own work."""
+
+    longest_stall_s: float = 0.0
+    stalled_s: float = 0.0  # in all
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """A table of requests, the server's metrics over time, and where both came from.
+
+    Times are seconds since the run began; docs/results.md lists the columns.
+    """
+
+    table: pd.DataFrame
+    metrics: pd.DataFrame
+    load: Load | Mix
+    provenance: Provenance
+    server: Server | None = None  # None for a server that we did not start
+    label: str = "endpoint"
+    client: ClientHealth = ClientHealth()
+    notes: tuple[str, ...] = ()  # what the client saw that the table cannot show
+
+    def __repr__(self) -> str:
+        return f"<Run of {len(self.table)} requests on {self.label} [{self.provenance}]>"
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        """One row per request, with its latencies in milliseconds (NaN if it failed)."""
+        return with_latencies(self.table)
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
+        return summarize(self)
+
+    def summary(self) -> dict[str, Any]:
+        """The figures of `vllm bench serve`, by its names and formulas, and a few more."""
+        return dict(self._summary)
+
+    def itl_ms(self) -> np.ndarray:
+        """Every gap between two chunks of one reply, pooled over the completed requests."""
+        replies = self.table.chunk_s[self.table.failure == ""]
+        return 1000 * np.concatenate([np.empty(0), *map(np.diff, replies)])
+
+    def only(self, part: str) -> Run:
+        """The requests of one part of a `Mix`. Server metrics still cover the whole mix."""
+        parts = parts_of(self.load)
+        if part not in parts:
+            raise SettingsError(f"No part is called {part!r} in {self.load!r}.")
+        table = self.table[self.table.part == part].reset_index(drop=True)
+        return replace(self, table=table, load=parts[part])

@@ -1,0 +1,166 @@
+"""Several runs as tables: means over repeats, their intervals, and ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from tunelab.errors import SettingsError
+from tunelab.results.run import Run
+from tunelab.results.storage import write_runs
+from tunelab.specs.load import Load, parts_of
+
+HEADLINE = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "p99_itl_ms", "mean_e2el_ms")
+_QUANTILE = 0.975  # two-sided 95%
+
+
+class Runs:
+    """Runs with the same label, server and load are repeats of one point."""
+
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self._runs = tuple(runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self._runs)
+
+    def __getitem__(self, index: int) -> Run:
+        return self._runs[index]
+
+    def __add__(self, other: Runs) -> Runs:
+        return Runs([*self, *other])
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} runs [{'; '.join(self.origins())}]>"
+
+    def origins(self) -> list[str]:
+        """One line for each distinct source of these runs."""
+        return list(dict.fromkeys(str(run.provenance) for run in self))
+
+    def select(self, **wanted: Any) -> Runs:
+        """The runs whose `server` label or load fields match: `select(server="V1", rate=16)`."""
+        found = [r for r in self if all(_facts(r).get(k) == v for k, v in wanted.items())]
+        if not found:
+            there = {key: list(dict.fromkeys(_facts(r).get(key) for r in self)) for key in wanted}
+            raise SettingsError(f"No run has {wanted}. These runs have {there}.")
+        return Runs(found)
+
+    def only(self, part: str) -> Runs:
+        """Each run cut down to one part of its `Mix`."""
+        return Runs(run.only(part) for run in self)
+
+    def save(self, path: str | Path) -> None:
+        """Write one file that `read_runs` and `tunelab show` open."""
+        write_runs(Path(path), self)
+
+    def each(self, *metrics: str) -> pd.DataFrame:
+        """One row per run."""
+        names = list(metrics or HEADLINE)
+        points = self._points()
+        rows = [
+            {**point, "repeat": repeat, **{name: _value(run, name) for name in names}}
+            | {"origin": run.provenance.origin}
+            for point, runs in points
+            for repeat, run in enumerate(runs, 1)
+        ]
+        return pd.DataFrame(rows).set_index([*points[0][0], "repeat"])
+
+    def summary(self, *metrics: str) -> pd.DataFrame:
+        """One row per point: the mean over its repeats, and how many requests failed in all."""
+        return self._frame(
+            lambda runs: (
+                {name: _values(runs, name).mean() for name in metrics or HEADLINE}
+                | {"failed": int(_values(runs, "failed").sum()), "repeats": len(runs)}
+            )
+        )
+
+    def interval(self, metric: str) -> pd.DataFrame:
+        """The mean of each point with its 95% Student's t interval (NaN for a single run)."""
+
+        def row(runs: Sequence[Run]) -> dict[str, float]:
+            values = _values(runs, metric)
+            mean, half = values.mean(), _t(len(values) - 1) * _standard_error(values)
+            return {"mean": mean, "low": mean - half, "high": mean + half, "repeats": len(runs)}
+
+        return self._frame(row)
+
+    def ratio(self, metric: str, server: str, *, over: str) -> pd.DataFrame:
+        """`server` divided by `over` at each load that both ran, with a 95% interval."""
+        tops, bottoms = self.select(server=server), self.select(server=over)
+        rows = []
+        for point, top in tops._points():
+            if not (bottom := [run for run in bottoms if run.load == top[0].load]):
+                continue
+            a, b = _values(top, metric), _values(bottom, metric)
+            ratio = a.mean() / b.mean()
+            # Relative errors add in quadrature; the smaller sample sets the degrees of freedom.
+            error = np.hypot(_standard_error(a) / a.mean(), _standard_error(b) / b.mean())
+            factor = np.exp(_t(min(len(a), len(b)) - 1) * error)
+            rows.append(
+                point
+                | {"server": f"{server} / {over}", "ratio": ratio}
+                | {"low": ratio / factor, "high": ratio * factor, "origin": _origin(top + bottom)}
+            )
+        if not rows:
+            raise SettingsError(f"{server} and {over} have no load in common.")
+        return pd.DataFrame(rows).set_index(list(point))
+
+    def _frame(self, row: Any) -> pd.DataFrame:
+        points = self._points()
+        rows = [{**point, **row(runs), "origin": _origin(runs)} for point, runs in points]
+        return pd.DataFrame(rows).set_index(list(points[0][0]))
+
+    def _points(self) -> list[tuple[dict[str, Any], list[Run]]]:
+        """Each point's repeats, beside its label and the load fields that tell points apart."""
+        if not self._runs:
+            raise SettingsError("There are no runs to show.")
+        groups: dict[Any, list[Run]] = {}
+        for run in self:
+            groups.setdefault((run.label, run.server, run.load, str(run.provenance)), []).append(
+                run
+            )
+        facts = [_facts(runs[0]) for runs in groups.values()]
+        names = dict.fromkeys(name for fact in facts for name in fact)
+        shown = [n for n in names if n == "server" or len({fact.get(n) for fact in facts}) > 1]
+        points = [{name: fact.get(name) for name in shown} for fact in facts]
+        return list(zip(points, groups.values(), strict=True))
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    facts: dict[str, Any] = {"server": run.label}
+    for part, load in parts_of(run.load).items():
+        for field in fields(Load):
+            facts[f"{part}_{field.name}" if part else field.name] = getattr(load, field.name)
+    return facts
+
+
+def _value(run: Run, metric: str) -> float:
+    summary = run.summary()
+    numeric = [key for key, v in summary.items() if v is None or isinstance(v, int | float)]
+    if metric not in numeric:
+        raise SettingsError(f"No metric is called {metric!r}. Try: {', '.join(numeric)}.")
+    return np.nan if summary[metric] is None else float(summary[metric])
+
+
+def _values(runs: Sequence[Run], metric: str) -> np.ndarray:
+    return np.array([_value(run, metric) for run in runs])
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
+
+
+def _t(degrees_of_freedom: int) -> float:
+    return float(stdtrit(degrees_of_freedom, _QUANTILE)) if degrees_of_freedom else np.nan
+
+
+def _origin(runs: Sequence[Run]) -> str:
+    return ", ".join(dict.fromkeys(run.provenance.origin for run in runs))

@@ -1,0 +1,147 @@
+"""Runs on disk: one Parquet file, one row per run. The layout is in docs/results.md."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tunelab.errors import FileError
+from tunelab.results.files import FORMAT_VERSION, check_format, replacing
+from tunelab.results.provenance import Provenance
+from tunelab.results.run import ClientHealth, Run
+from tunelab.specs.load import load_from_dict, load_to_dict
+from tunelab.specs.server import Server
+from tunelab.specs.values import non_default
+
+if TYPE_CHECKING:
+    from tunelab.results.runs import Runs
+
+MAX_BYTES = 2**31  # on disk and unpacked
+_HEADER = b"tunelab"
+_TIMES = ("planned", "ready", "sent", "ended")
+_COUNTS = ("target_input_tokens", "target_output_tokens", "input_tokens", "output_tokens")
+_REQUEST = pa.struct(
+    [(name, pa.string()) for name in ("part", "failure", "error")]
+    + [(name, pa.int32()) for name in _COUNTS]
+    + [(f"{name}_us", pa.int64()) for name in _TIMES]
+)
+_SCHEMA = pa.schema(
+    {
+        "about": pa.string(),
+        "requests": pa.list_(_REQUEST),
+        "chunk_request": pa.list_(pa.int32()),
+        "chunk_step_us": pa.list_(pa.int64()),
+    }
+)
+_ENCODINGS = {"chunk_step_us.list.element": "BYTE_STREAM_SPLIT"} | {
+    f"requests.list.element.{name}_us": "DELTA_BINARY_PACKED" for name in _TIMES
+}
+
+
+def write_runs(path: Path, runs: Iterable[Run], header: dict[str, Any] | None = None) -> None:
+    table = pa.Table.from_pylist([_to_row(run) for run in runs], schema=_SCHEMA)
+    options = {"compression": "zstd", "compression_level": 15, "use_dictionary": False}
+    options |= {"column_encoding": _ENCODINGS, "write_statistics": False, "store_schema": False}
+    with (
+        replacing(path) as scratch,
+        pq.ParquetWriter(scratch, _SCHEMA, write_page_checksum=True, **options) as writer,
+    ):
+        writer.write_table(table)
+        text = json.dumps({"format": FORMAT_VERSION, **(header or {})})
+        writer.add_key_value_metadata({_HEADER: text})
+
+
+def read_runs(path: str | Path) -> Runs:
+    """Open a file written by `Runs.save`, `tunelab bench --out` or `tunelab record`."""
+    from tunelab.results.runs import Runs  # here, because Runs.save imports this module
+
+    path = Path(path)
+    read_header(path)
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            table = file.read()
+        return Runs(_from_row(table, index) for index in range(len(table)))
+    except (OSError, pa.ArrowException, ValueError, LookupError, TypeError) as error:
+        raise FileError(f"{path} is damaged: {error}") from None
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > MAX_BYTES:
+                raise FileError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB.")
+            if not (magic := file.read(4)):
+                raise FileError(f"{path} is empty.")
+            if magic != b"PAR1":
+                raise FileError(f"{path} is not a tunelab result file, which is Parquet.")
+            footer = pq.read_metadata(file)
+        if _HEADER not in (footer.metadata or {}):
+            raise FileError(f"{path} is Parquet, but tunelab did not write it.")
+        header: dict[str, Any] = json.loads(footer.metadata[_HEADER])
+    except (OSError, pa.ArrowException, ValueError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise FileError(f"Cannot read {path}: {error.strerror}.") from None
+        raise FileError(f"{path} is cut off or damaged: {error}") from None
+    check_format(path, header.get("format"))
+    if sum(footer.row_group(i).total_byte_size for i in range(footer.num_row_groups)) > MAX_BYTES:
+        raise FileError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB.")
+    return header
+
+
+def _microseconds(seconds: Any) -> np.ndarray:
+    return np.asarray(np.rint(np.asarray(seconds, dtype=float) * 1e6), dtype=np.int64)
+
+
+def _to_row(run: Run) -> dict[str, Any]:
+    about = {
+        "label": run.label,
+        "server": run.server and non_default(run.server),
+        "load": load_to_dict(run.load),
+        "provenance": asdict(run.provenance),
+        "client": asdict(run.client),
+        "notes": run.notes,
+        "metrics": run.metrics.astype(object).where(run.metrics.notna(), None).to_dict("list"),
+    }
+    table = run.table.assign(**{f"{t}_us": _microseconds(run.table[f"{t}_s"]) for t in _TIMES})
+    columns = [pa.array(table[f.name], type=f.type, from_pandas=True) for f in _REQUEST]
+    # Streams are served in turn, so one timeline of all chunks has small, repetitive steps.
+    times = _microseconds(np.concatenate([np.empty(0), *table.chunk_s]))
+    owners = np.repeat(np.arange(len(table), dtype=np.int32), [len(t) for t in table.chunk_s])
+    order = np.argsort(times, kind="stable")
+    return {
+        "about": json.dumps(about),
+        "requests": pa.table(columns, schema=pa.schema(_REQUEST)).to_pylist(),
+        "chunk_request": owners[order],
+        "chunk_step_us": np.diff(times[order], prepend=0),
+    }
+
+
+def _from_row(file: pa.Table, index: int) -> Run:
+    about = json.loads(file["about"][index].as_py())
+    table = pa.Table.from_struct_array(file["requests"][index].values).to_pandas()
+    for name in _TIMES:
+        table[f"{name}_s"] = table.pop(f"{name}_us") / 1e6
+    table = table.astype(dict.fromkeys(_COUNTS, int) | {"input_tokens": float})
+    owners = file["chunk_request"][index].values.to_numpy()
+    times = np.cumsum(file["chunk_step_us"][index].values.to_numpy()) / 1e6
+    ends = np.cumsum(np.bincount(owners, minlength=len(table)))
+    replies = np.split(times[np.argsort(owners, kind="stable")], ends[:-1])
+    table["chunk_s"] = pd.Series(replies, dtype=object)
+    return Run(
+        table=table,
+        metrics=pd.DataFrame(about["metrics"], dtype=float),
+        load=load_from_dict(about["load"]),
+        provenance=Provenance.from_dict(about["provenance"]),
+        server=about["server"] and Server(**about["server"]),
+        label=about["label"],
+        client=ClientHealth(**about["client"]),
+        notes=tuple(about["notes"]),
+    )

@@ -1,0 +1,1 @@
+"""Plain frozen values: what to serve, what to send, and on what."""

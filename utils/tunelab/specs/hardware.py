@@ -1,0 +1,44 @@
+"""The machine that a server runs on."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_gib: float
+    compute_capability: float
+    driver: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    system: str  # as platform.system() gives it
+    architecture: str
+    cpu: str
+    cores: int
+    gpus: tuple[Gpu, ...] = ()
+
+    @property
+    def device(self) -> str:
+        return "gpu" if self.gpus else "cpu"
+
+    def describe(self, ranks: int = 1) -> str:
+        """The hardware that a server of so many tensor-parallel ranks uses."""
+        if not self.gpus:
+            return f"CPU ({self.cpu}, {self.cores} cores)"
+        name = self.gpus[0].name.removeprefix("NVIDIA ")
+        return name if ranks == 1 else f"{ranks} x {name}"
+
+    def cannot_serve(self) -> str | None:
+        """Why no engine can be installed here, if none can."""
+        if self.system != "Linux":
+            reason = f"Live servers need Linux, and this is {self.system}."
+        elif not self.gpus and self.architecture != "x86_64":
+            reason = f"With no NVIDIA GPU, vLLM needs an x86 CPU, and this is {self.architecture}."
+        else:
+            return None
+        return (
+            f"{reason} Every lesson still runs from recordings (`make lab`), or against a server "
+            "elsewhere with the URL target: `tunelab lab --target http://HOST:8000`."
+        )

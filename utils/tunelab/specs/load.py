@@ -1,0 +1,129 @@
+"""A load: which requests are sent, and when."""
+
+import math
+from dataclasses import KW_ONLY, asdict, dataclass, replace
+from typing import Any
+
+from tunelab.errors import SettingsError
+from tunelab.specs.values import call_text, non_default, one_of, positive, whole
+
+Length = int | tuple[int, int]
+
+MAX_REQUESTS = 1_000_000
+MAX_PROMPT_TOKENS = 500_000_000  # in one load: prompts are built before the clock starts
+_ROUNDS = 2  # requests per user, when `requests` is not given
+_SECONDS = 5  # of arrivals, when `requests` is not given
+
+
+@dataclass(frozen=True, repr=False)
+class Load:
+    """Requests of a set shape. A length is a number of tokens or a (shortest, longest) range.
+
+    `concurrency` alone is a closed loop: that many users, each sending when its last reply ends.
+    `rate` alone is an open loop: Poisson arrivals, in requests per second. With both, arrivals
+    wait in the client for a free slot. With neither, every request is sent at once.
+
+    `input_tokens` includes `prefix_tokens`, the opening that all prompts share. `seed` fixes
+    lengths and arrivals. Prompts are new on every run, unless `reuse_prompts` asks otherwise.
+    `delay` holds the load back, and `timeout` bounds each request, both in seconds.
+    """
+
+    input_tokens: Length
+    output_tokens: Length
+    _: KW_ONLY
+    requests: int | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    prefix_tokens: int = 0
+    warmup: int = 1
+    seed: int = 0
+    reuse_prompts: bool = False
+    api: str = "completions"
+    delay: float = 0.0
+    timeout: float = 600.0
+
+    def __post_init__(self) -> None:
+        clean: dict[str, Any] = {
+            "input_tokens": _length("input_tokens", self.input_tokens),
+            "output_tokens": _length("output_tokens", self.output_tokens),
+            "timeout": positive("timeout", self.timeout),
+            "delay": 0.0 if self.delay == 0 else positive("delay", self.delay),
+            "rate": None if self.rate in (None, math.inf) else positive("rate", self.rate),
+        }
+        for name in ("prefix_tokens", "warmup", "seed"):
+            clean[name] = whole(name, getattr(self, name), least=0)
+        for name in ("requests", "concurrency"):
+            if getattr(self, name) is not None:
+                clean[name] = whole(name, getattr(self, name))
+        for name, value in clean.items():
+            object.__setattr__(self, name, value)
+        one_of("api", self.api, ("completions", "chat"))
+        shortest, longest = bounds(self.input_tokens)
+        if self.prefix_tokens > shortest:
+            raise SettingsError(
+                f"input_tokens includes the shared prefix, so prefix_tokens={self.prefix_tokens} "
+                f"cannot exceed it. Use prefix_tokens={shortest} or less, or longer prompts."
+            )
+        sent = self.count + self.warmup
+        if max(self.count, self.warmup) > MAX_REQUESTS or sent * longest > MAX_PROMPT_TOKENS:
+            raise SettingsError(
+                f"One load holds at most {MAX_REQUESTS:,} requests and {MAX_PROMPT_TOKENS:,} "
+                f"prompt tokens; this one asks for {sent:,} of up to {longest:,} tokens."
+            )
+
+    def __repr__(self) -> str:
+        return call_text(self)
+
+    @property
+    def count(self) -> int:
+        """How many requests are measured: by default two per user, or five seconds of arrivals."""
+        if self.requests:
+            return self.requests
+        return math.ceil(self.rate * _SECONDS) if self.rate else _ROUNDS * (self.concurrency or 1)
+
+    def replace(self, **changes: Any) -> "Load":
+        """A copy with some fields changed."""
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Mix:
+    """Named loads sent to one server at the same time: `Mix(chat=Load(...), docs=Load(...))`."""
+
+    parts: tuple[tuple[str, Load], ...]
+
+    def __init__(self, **parts: Load) -> None:
+        if not parts or not all(isinstance(load, Load) for load in parts.values()):
+            raise SettingsError("Mix takes one or more named loads: Mix(chat=Load(512, 128)).")
+        object.__setattr__(self, "parts", tuple(parts.items()))
+
+    def __repr__(self) -> str:
+        return f"Mix({', '.join(f'{name}={load!r}' for name, load in self.parts)})"
+
+
+def parts_of(load: Load | Mix) -> dict[str, Load]:
+    """A plain load is a mix with one unnamed part."""
+    return dict(load.parts) if isinstance(load, Mix) else {"": load}
+
+
+def bounds(length: Length) -> tuple[int, int]:
+    return (length, length) if isinstance(length, int) else length
+
+
+def load_to_dict(load: Load | Mix, *, defaults: bool = True) -> dict[str, Any]:
+    fields = asdict if defaults else non_default
+    return {name: fields(part) for name, part in parts_of(load).items()}
+
+
+def load_from_dict(parts: dict[str, Any]) -> Load | Mix:
+    loads = {name: Load(**fields) for name, fields in parts.items()}
+    return loads[""] if "" in loads else Mix(**loads)
+
+
+def _length(name: str, value: object) -> Length:
+    if not isinstance(value, list | tuple):
+        return whole(name, value)
+    ends = [whole(name, end) for end in value]
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise SettingsError(f"{name} as a range is (shortest, longest), not {value!r}.")
+    return ends[0], ends[1]

@@ -1,0 +1,39 @@
+"""Checks and conversions that the spec classes share."""
+
+import math
+from dataclasses import fields
+from numbers import Integral, Real
+from typing import Any
+
+from tunelab.errors import SettingsError
+
+
+def whole(name: str, value: object, least: int = 1) -> int:
+    """`value` as a plain int, so that a numpy integer names the same experiment."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SettingsError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def positive(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise SettingsError(f"{name} must be a finite number above 0, not {value!r}.")
+    return float(value)
+
+
+def one_of(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise SettingsError(f"{name} must be one of {listed}, not {value!r}.")
+
+
+def non_default(spec: Any) -> dict[str, Any]:
+    """The fields that were set. A field added later leaves older experiments' names unchanged."""
+    values = ((field, getattr(spec, field.name)) for field in fields(spec))
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def call_text(spec: Any) -> str:
+    """The call that would build `spec` again."""
+    arguments = ", ".join(f"{name}={value!r}" for name, value in non_default(spec).items())
+    return f"{type(spec).__name__}({arguments})"
