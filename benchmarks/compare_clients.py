@@ -2,7 +2,7 @@
 
     python benchmarks/compare_clients.py --url http://127.0.0.1:8000 --model M --out comparison.json
 
-The clients take turns, and each goes first in every other round. The server's own histograms
+The clients take turns, in an order that is reversed every other round. The server's own histograms
 are read around each run, as a third opinion.
 """
 
@@ -29,21 +29,39 @@ KEYS = (
     "median_ttft_ms",
     "median_tpot_ms",
     "mean_itl_ms",
+    "mean_ttft_ms",
+    "mean_e2el_ms",
 )
-STEP_GAP = "vllm:time_per_output_token_seconds"
+HISTOGRAMS = {
+    "server_itl_ms": "vllm:time_per_output_token_seconds",
+    "server_ttft_ms": "vllm:time_to_first_token_seconds",
+    "server_e2el_ms": "vllm:e2e_request_latency_seconds",
+}
 
 
-def server_totals(url: str) -> tuple[float, float]:
-    """The sum (s) and number of gaps between tokens, as the engine timed them."""
+def scrape(url: str) -> dict[str, float]:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"{url}/metrics") as response:
         families = text_string_to_metric_families(response.read().decode())
-    values = {sample.name: sample.value for family in families for sample in family.samples}
-    return values.get(f"{STEP_GAP}_sum", 0.0), values.get(f"{STEP_GAP}_count", 0.0)
+    return {sample.name: sample.value for family in families for sample in family.samples}
+
+
+def server_means(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
+    """Mean latencies between two scrapes, by the engine's clock; each client's warm-up is in."""
+    grown = {name: value - before.get(name, 0) for name, value in after.items()}
+    return {
+        key: 1000 * grown[f"{name}_sum"] / grown[f"{name}_count"]
+        for key, name in HISTOGRAMS.items()
+    }
 
 
 def ours(args: argparse.Namespace, load: Load) -> dict[str, Any]:
     return measure(Endpoint.parse(args.url), load, model=args.model).summary()
+
+
+def ours_with_text(args: argparse.Namespace, load: Load) -> dict[str, Any]:
+    """`vllm bench serve` sends text, so this arm shows what the server's tokenizer costs."""
+    return ours(args, load.replace(text_prompts=True))
 
 
 def theirs(args: argparse.Namespace, load: Load) -> dict[str, Any]:
@@ -59,6 +77,7 @@ def theirs(args: argparse.Namespace, load: Load) -> dict[str, Any]:
             "num-prompts": load.count,
             "max-concurrency": load.concurrency,
             "seed": load.seed,  # a new one each run, or its prompts would hit the prefix cache
+            "percentile-metrics": "ttft,tpot,itl,e2el",
             "result-filename": result,
         }
         flags = [f"--{name}={value}" for name, value in options.items()]
@@ -70,17 +89,8 @@ def theirs(args: argparse.Namespace, load: Load) -> dict[str, Any]:
 
 
 def table(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    """Means over the rounds, and how far ours lies from theirs, in percent."""
-    means = pd.DataFrame(rows).groupby(["concurrency", "client"]).mean().unstack("client")
-    columns: dict[tuple[str, str], Any] = {}
-    for key in ("output_throughput", "median_tpot_ms"):
-        a, b = means[key, "tunelab"], means[key, "vllm bench serve"]
-        columns |= {
-            (key, "tunelab"): a,
-            (key, "vllm bench serve"): b,
-            (key, "%"): 100 * (a / b - 1),
-        }
-    return pd.DataFrame(columns)
+    """Means over the rounds."""
+    return pd.DataFrame(rows).drop(columns="round").groupby(["concurrency", "client"]).mean()
 
 
 def main() -> None:
@@ -95,18 +105,17 @@ def main() -> None:
     parser.add_argument("--about", default="", help="the server and hardware, kept with the rows")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    clients = [("tunelab", ours), ("vllm bench serve", theirs)]
+    clients = [("tunelab", ours), ("tunelab, text", ours_with_text), ("vllm bench serve", theirs)]
     rows: list[dict[str, Any]] = []
     for turn in range(args.rounds):
         for concurrency in args.concurrency:
             for name, client in clients[:: -1 if turn % 2 else 1]:
                 load = Load(*args.tokens, concurrency=concurrency, seed=len(rows))
-                before = server_totals(args.url)
+                before = scrape(args.url)
                 summary = client(args, load)
-                after = server_totals(args.url)
-                gap_ms = 1000 * (after[0] - before[0]) / (after[1] - before[1])
                 row = {"client": name, "concurrency": concurrency, "round": turn + 1}
-                rows.append(row | {key: summary[key] for key in KEYS} | {"server_itl_ms": gap_ms})
+                row |= {key: summary[key] for key in KEYS}
+                rows.append(row | server_means(before, scrape(args.url)))
                 print(rows[-1], flush=True)
                 args.out.write_text(
                     json.dumps({"about": args.about, "runs": rows}, indent=1) + "\n"

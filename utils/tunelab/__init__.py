@@ -1,12 +1,13 @@
 """The package behind the vLLM Tuning Lab's notebooks.
 
-The names in `__all__` and the modules `plot`, `memory` and `published` are the public surface.
+The names in `__all__` and the modules `doctor`, `memory`, `plot` and `tables` are its public
+surface. Everything else may change between releases.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tunelab.errors import TunelabError
+from tunelab.errors import NoRecordingError, TunelabError
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.models import model_shape
 from tunelab.specs.server import Server
@@ -23,6 +24,7 @@ __all__ = [
     "Lab",
     "Load",
     "Mix",
+    "NoRecordingError",
     "Run",
     "Runs",
     "Server",

@@ -25,7 +25,7 @@ class Dialect:
 def dialects(load: Load) -> list[Dialect]:
     """From the most exact to the most widely accepted."""
     every = [Dialect(True, True), Dialect(False, True), Dialect(False, False)]
-    return every[1:] if load.api == "chat" else every
+    return every[1:] if load.text_prompts or load.api == "chat" else every
 
 
 class Prompts:

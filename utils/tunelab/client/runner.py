@@ -28,10 +28,11 @@ def measure(
     warm: bool = False,
     progress: str | None = None,
     deadline: float | None = None,
+    check: Callable[[], object] = lambda: None,
 ) -> Run:
     """`warm` says that this load has just run here, so only a new prefix needs a warm-up.
 
-    `progress` is the caption of a progress bar.
+    `progress` is the caption of a progress bar. `check` is called often, and may raise to stop.
     """
     parts = parts_of(load).values()
     reserve_descriptors(sum(map(_most_open, parts)))
@@ -44,8 +45,12 @@ def measure(
     gc.freeze()  # a full collection of a notebook's objects would stall the clock for 100 ms
     try:
         with tqdm(total=total, desc=progress, unit="req", leave=False, disable=not progress) as bar:
-            work = _measure(endpoint, load, model, warm, on_done)
-            return run_blocking(work, lambda: bar.update(min(finished, total) - bar.n), deadline)
+
+            def on_tick() -> None:
+                check()
+                bar.update(min(finished, total) - bar.n)
+
+            return run_blocking(_measure(endpoint, load, model, warm, on_done), on_tick, deadline)
     finally:
         gc.unfreeze()
 

@@ -49,3 +49,12 @@ class Guarded:
         guard.end_group(self._guard.pid, grace_s=0)  # in case the guard itself was killed
         self._guard.wait()
         self._stopped = True
+
+
+def crashed(pid: int) -> bool:
+    """Whether a process ended badly, and its parent has not noticed."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return False
+    return fields[0] == "Z" and fields[-1] != "0"  # the state, and the exit status

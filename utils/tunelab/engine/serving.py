@@ -11,7 +11,7 @@ from pathlib import Path
 from tunelab.access import auth_headers, raise_descriptor_limit
 from tunelab.engine import log, preflight
 from tunelab.engine.installed import Engine
-from tunelab.engine.processes import Guarded
+from tunelab.engine.processes import Guarded, crashed
 from tunelab.engine.random_weights import write_model_folder
 from tunelab.errors import EngineError, OutOfTimeError
 from tunelab.paths import cache_dir
@@ -45,6 +45,7 @@ class Serving:
         arguments += ["--host", HOST, "--port", str(port)]
         self.url = f"http://{HOST}:{port}"
         self.model = server._source()
+        self._workers: list[int] = []
         began = time.monotonic()
         self._process = _start(server, engine, machine, arguments)
         try:
@@ -55,6 +56,7 @@ class Serving:
         except BaseException:
             self.stop()
             raise
+        self._workers = self.pids()
         chosen = [f"{name}={value}" for name, value in server._variables(engine.release).items()]
         share = f" (one rank of {server.one_rank_of}, no all-reduce)" * (server.one_rank_of > 1)
         provenance = Provenance(
@@ -74,10 +76,18 @@ class Serving:
         return self._process.pids()
 
     def is_alive(self) -> bool:
-        return self._process.wait() is None
+        return self._process.wait() is None and not self._crashed_worker()
+
+    def check_workers(self) -> None:
+        """An API process can outlive its engine, and then holds every request open for ever."""
+        if pid := self._crashed_worker():
+            raise EngineError(f"vLLM's process {pid} crashed. The log: {self._process.log}")
 
     def stop(self) -> None:
         self._process.stop()
+
+    def _crashed_worker(self) -> int | None:
+        return next(filter(crashed, self._workers), None)
 
     def _wait_until_ready(self, deadline: float) -> None:
         while self._process.wait(_POLL_S) is None:

@@ -78,6 +78,7 @@ class Host:
                 warm=serving is previous,
                 progress=f"{server.name}, run {repeat} of {experiment.repeats}" * progress,
                 deadline=self.deadline,
+                check=serving.check_workers,
             )
             previous = serving
             provenance = replace(serving.launch.provenance, date=run.provenance.date)

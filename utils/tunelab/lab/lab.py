@@ -107,11 +107,12 @@ class Lab:
         restarts the server before each run. An interrupted sweep goes on where it stopped.
         """
         experiments = self._target.experiments(
-            _labelled(_listed(servers, Server)),
+            _listed(servers, Server),
             _varied(_listed(loads, Load, Mix), varied),
             None if repeats is None else whole("repeats", repeats),
             fresh,
         )
+        experiments = _labelled(experiments)
         try:
             for experiment in sorted(experiments, key=self._needs_a_start):
                 self._complete(experiment)
@@ -173,15 +174,15 @@ def _listed(given: Any, *kinds: type) -> list[Any]:
     return list(dict.fromkeys(items))
 
 
-def _labelled(servers: list[Server]) -> list[Server]:
+def _labelled(experiments: list[Measurement]) -> list[Measurement]:
     """Servers that would share a name are named by the settings in which they differ."""
-    named = []
+    servers, named = {each.server for each in experiments}, {}
     for server in servers:
         twins = [other for other in servers if other.name == server.name]
         differing = [f.name for f in fields(Server) if len({getattr(t, f.name) for t in twins}) > 1]
         words = [f"{name}={getattr(server, name)}" for name in differing if name != "label"]
-        named.append(server.replace(label=" ".join([server.name, *words])) if words else server)
-    return named
+        named[server] = server.replace(label=" ".join([server.name, *words])) if words else server
+    return list(dict.fromkeys(replace(each, server=named[each.server]) for each in experiments))
 
 
 def _varied(loads: list[Load | Mix], varied: dict[str, Iterable[Any]]) -> list[Load | Mix]:

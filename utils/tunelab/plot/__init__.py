@@ -3,9 +3,9 @@
 Importing this module applies the course's style to matplotlib.
 """
 
-from tunelab.plot.curves import bars, latency_curve, sweep, trade_off
+from tunelab.plot.curves import bars, latency_curve, published, sweep, trade_off
 from tunelab.plot.style import cite, panels
-from tunelab.plot.timelines import gaps, histogram, pressure, reply, tokens
+from tunelab.plot.timelines import gaps, histogram, open_requests, pressure, reply, tokens
 
 __all__ = [
     "bars",
@@ -13,8 +13,10 @@ __all__ = [
     "gaps",
     "histogram",
     "latency_curve",
+    "open_requests",
     "panels",
     "pressure",
+    "published",
     "reply",
     "sweep",
     "tokens",

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from tunelab.errors import SettingsError
@@ -28,10 +29,10 @@ def latency_curve(runs: Runs, y: str = "mean_e2el_ms", *, ax: Axes | None = None
         xs, ys = _draw(ax, series, "output_throughput", y, label=literal(label), **look)
         points = series.interval(y).index
         if points.nlevels == 2 and not index:
-            varied = points.names[1]
+            varied = str(points.names[1])
             for value, at in zip(points.get_level_values(1), zip(xs, ys, strict=True), strict=True):
                 _note(ax, f"{value:g}" if isinstance(value, float) else value, at, (-5, 6), "right")
-            ax.set_title(f"Numbers give the {varied.replace('_', ' ')}", loc="right", color=GREY, size=8)
+            _key(ax, varied)
     ax.legend()
     return _finish(ax, runs, "output_throughput", y)
 
@@ -62,8 +63,13 @@ def trade_off(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
     """One metric against another, with one named point per server, joined in their order."""
     ax = axes_or_new(ax)
     xs, ys = _draw(ax, runs, x, y, color=BLUE, marker="o")
-    for (point, _), at in zip(runs._points(), zip(xs, ys, strict=True), strict=True):
-        _note(ax, point["server"], at, (7, 6), "left")
+    names = [point["server"] for point, _ in runs._points()]
+    settings = {name.rpartition("=")[0] for name in names}  # "V1 max_num_seqs", say
+    shared = settings.pop() if len(settings) == 1 else ""
+    for name, at in zip(names, zip(xs, ys, strict=True), strict=True):
+        _note(ax, name.removeprefix(f"{shared}="), at, (7, 6), "left")
+    if shared:
+        _key(ax, shared)
     ax.margins(0.2)
     return _finish(ax, runs, x, y)
 
@@ -77,13 +83,27 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     means, spread = _mean_and_spread(runs, metric)
     shades = [colours[point["server"]]["color"] for point in points]
     drawn = ax.barh(range(len(names)), means, 0.6, xerr=spread, color=shades, capsize=3)
-    ax.bar_label(drawn, [f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in means], padding=4)
+    ax.bar_label(
+        drawn, [f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in means], padding=4
+    )
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.yaxis.set_inverted(True)
     ax.margins(x=0.12)
     ax.grid(axis="y", visible=False)
     ax.set_xlabel(axis_name(metric))
     _cite(ax, runs)
+    return ax
+
+
+def published(table: pd.DataFrame, x: str, y: str, *, by: str, ax: Axes | None = None) -> Axes:
+    """A table from `tables.published`, one line per value of `by`, dashed as it is not ours."""
+    ax, styles = axes_or_new(ax), looks(table[by])
+    for name, rows in table.groupby(by, sort=False):
+        ax.plot(rows[x], rows[y], "--", mfc="white", label=literal(name), **styles[str(name)])
+    ax.set(xlabel=axis_name(x), ylabel=axis_name(y), xticks=table[x].unique())
+    ax.set_ylim(0, 1.3 * table[y].max())
+    ax.legend(title=by, ncols=3, loc="upper right", columnspacing=1, title_fontsize=9)
+    cite(ax, table.attrs["origin"])
     return ax
 
 
@@ -106,6 +126,10 @@ def _draw(ax: Axes, runs: Runs, x: str, y: str, **look: Any) -> tuple[np.ndarray
 
 def _note(ax: Axes, text: object, at: Any, offset: tuple[int, int], align: str) -> None:
     ax.annotate(literal(text), at, offset, textcoords="offset points", ha=align, size=9, color=GREY)
+
+
+def _key(ax: Axes, meaning: str) -> None:
+    ax.set_title(literal(f"Numbers: {meaning}"), loc="right", color=GREY, size=8)
 
 
 def _finish(ax: Axes, runs: Runs, x: str, y: str) -> Axes:

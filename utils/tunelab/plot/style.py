@@ -45,6 +45,7 @@ _NAMES = {
     "prefix_tokens": "Shared prefix (tokens)",
     "input_tokens": "Prompt length (tokens)",
     "output_tokens": "Reply length (tokens)",
+    "tensor_parallel_size": "Tensor-parallel size (GPUs)",
     "duration": "Duration (s)",
 }
 _WORDS = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "end-to-end latency"}

@@ -1,6 +1,7 @@
 """Figures of single runs, token by token."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,6 +22,7 @@ from tunelab.plot.style import (
     plain_log_ticks,
 )
 from tunelab.results.run import Run
+from tunelab.results.runs import Runs
 
 _TIME = "Time since the run began (s)"
 _WAITING = "#C8C8C8"
@@ -33,7 +35,7 @@ def reply(arrivals: Sequence[tuple[float, str]], origin: object) -> Axes:
     _, ax = plt.subplots(figsize=(10, 3.6))
     times = 1000 * np.array([time for time, _ in arrivals])
     first, last, gaps = times[0], times[-1], len(times) - 1
-    ax.barh(0, first, 0.3, color=ORANGE, label="Prefill: reading the prompt")
+    ax.barh(0, first, 0.3, color=ORANGE, label="Prefill: the whole prompt")
     ax.barh(0, last - first, 0.3, first, color=BLUE, label="Decode: one token a step")
     ax.vlines(times, -0.15, 0.15, color="white")
     for time, (_, text) in zip(times, arrivals, strict=True):
@@ -59,7 +61,9 @@ def reply(arrivals: Sequence[tuple[float, str]], origin: object) -> Axes:
 def tokens(run: Run, *, ax: Axes | None = None) -> Axes:
     """One row per request: grey until its first token, then a tick for each chunk."""
     ax, requests = axes_or_new(ax), run.requests
-    firsts = [t[0] if len(t) else end for t, end in zip(requests.chunk_s, requests.ended_s, strict=True)]
+    firsts = [
+        t[0] if len(t) else end for t, end in zip(requests.chunk_s, requests.ended_s, strict=True)
+    ]
     height = float(np.clip(130 / len(requests), 1, 8))  # points
     rows = np.arange(1, len(requests) + 1)
     ax.hlines(rows, requests.sent_s, firsts, _WAITING, lw=height, label="waiting for a first token")
@@ -86,11 +90,32 @@ def gaps(runs: Iterable[Run], *, ax: Axes | None = None) -> Axes:
     styles = looks(run.label for run in chosen)
     for run in chosen:
         times = run.table.chunk_s.iloc[0]
-        look = styles[run.label] | {"ms": 4, "lw": 0.8, "label": literal(run.label)}
+        look: dict[str, Any] = styles[run.label] | {"ms": 4, "lw": 0.8, "label": literal(run.label)}
         ax.plot(times[1:], 1000 * np.diff(times), **look)
         cite(ax, run.provenance)
     ax.set(xlabel=_TIME, ylabel="Gap since the token before (ms)", ylim=(0, None))
     ax.legend()
+    return ax
+
+
+def open_requests(runs: Runs, *, ax: Axes | None = None) -> Axes:
+    """How many requests were open over time: one colour per point, one line per repeat."""
+    ax = axes_or_new(ax)
+    for index, (point, repeats) in enumerate(runs._points()):
+        name = ", ".join(v if key == "server" else f"{key}={v}" for key, v in point.items())
+        look: dict[str, Any] = {
+            "color": COLOURS[index % len(COLOURS)],
+            "ls": ("-", "--", ":")[index % 3],
+            "lw": 1.2,
+        }
+        for run in repeats:
+            times = np.concatenate([run.table.sent_s, run.table.ended_s])
+            order = np.argsort(times)
+            count = np.cumsum(np.where(order < len(run.table), 1, -1))
+            ax.plot(times[order], count, label=literal(name) if run is repeats[0] else None, **look)
+    ax.set(xlabel=_TIME, ylabel="Open requests", ylim=(0, None))
+    ax.legend()
+    cite(ax, *runs.origins(), "One line for each repeat.")
     return ax
 
 

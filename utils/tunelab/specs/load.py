@@ -25,6 +25,7 @@ class Load:
 
     `input_tokens` includes `prefix_tokens`, the opening that all prompts share. `seed` fixes
     lengths and arrivals. Prompts are new on every run, unless `reuse_prompts` asks otherwise.
+    They are token ids, of an exact length, unless `text_prompts` or the chat `api` asks for words.
     `delay` holds the load back, and `timeout` bounds each request, both in seconds.
     """
 
@@ -39,6 +40,7 @@ class Load:
     seed: int = 0
     reuse_prompts: bool = False
     api: str = "completions"
+    text_prompts: bool = False
     delay: float = 0.0
     timeout: float = 600.0
 

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: lab live test test-live lint outputs lock
+
+lab: $(READY)  ## Open the course, answered from recordings
+	$(BIN)/tunelab lab
+
+live: $(READY)  ## Install an engine, and open the course against real servers
+	$(BIN)/tunelab engine install 0.9.2
+	$(BIN)/tunelab lab --target live
+
+test: $(READY)  ## Unit tests, lessons through papermill, and saved outputs through nbval
+	$(BIN)/pytest -q -n 2
+	TUNELAB_TARGET=recorded $(BIN)/pytest -q -n 2 --dist loadscope --nbval notebooks
+
+test-live: $(READY)  ## Lessons on real vLLM, on the CPU
+	$(BIN)/tunelab engine install 0.9.2 --device cpu
+	$(BIN)/pytest -m live --durations 0 tests/test_live.py
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+outputs: $(READY)  ## Save new outputs in the notebooks, after a change to one
+	TUNELAB_TARGET=recorded $(BIN)/jupyter nbconvert --execute --inplace \
+		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb notebooks/solutions/*.ipynb
+
+lock:  ## Pin everything that pyproject.toml needs
+	$(BIN)/uv pip compile -q pyproject.toml --extra test --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" -o requirements.txt
+
+$(READY): pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("The course needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c requirements.txt uv
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -r requirements.txt -e .
+	touch $@

@@ -1,0 +1,32 @@
+def conclusions(says, near, lesson):
+    first, *others = lesson.cold[0].requests.ttft_ms
+    says("The first TTFT is more than twice the others", first > 2 * max(others))
+    table = lesson.table.loc["V1"]
+    says("to within 2%", near(table["product"], table.index.to_numpy(), 0.02).all())
+    says("about 38 requests a second", round(table.request_throughput.max()) == 38)
+
+    def open_at(rate, seconds):
+        requests = lesson.opened.select(rate=rate)[0].table
+        return ((requests.sent_s <= seconds) & (requests.ended_s > seconds)).sum()
+
+    says("the number of open requests levels off", open_at(16, 4.9) < 1.3 * open_at(16, 2.5))
+    says("climbs for as long as requests keep coming", open_at(64, 4.9) > 1.7 * open_at(64, 2.5))
+    capped = lesson.capped.summary("median_ttft_ms", "median_ttft_from_plan_ms").iloc[0]
+    says("about 0.1 s", round(capped.median_ttft_ms, -2) == 100)
+    says("about 2.9 s", round(capped.median_ttft_from_plan_ms, -2) == 2900)
+    cold, *warm = (run.summary() for run in lesson.replayed)
+    for run in warm:
+        says("about a third faster", near(run["output_throughput"] / cold["output_throughput"], 4 / 3))
+        says("97% of their prompt tokens", round(run["prefix_cache_hit_rate"], 2) == 0.97)
+    busiest = lesson.busiest.summary()
+    says("more than five times the median", busiest["p99_itl_ms"] > 5 * busiest["median_itl_ms"])
+    says("tens of thousands of gaps", 20_000 < len(lesson.busiest.itl_ms()) < 100_000)
+    drift = lesson.later.output_throughput.max() - lesson.values.mean()
+    says("15% above the earlier mean", round(100 * drift / lesson.values.mean()) == 15)
+    says("far outside its interval", drift > 3 * lesson.half_width)
+    says("more than three times smaller", busiest["p99_itl_ms"] > 3 * busiest["p99_tpot_ms"])
+    means = lesson.comparison.groupby(["concurrency", "client"]).mean(numeric_only=True)
+    says("within 1% of the server's", near(means.mean_itl_ms, means.server_itl_ms, 0.01).all())
+    ratio = means.loc[256, "tunelab"] / means.loc[256, "vllm bench serve"]
+    says("throughputs differ by 9%", round(ratio.output_throughput, 2) == 1.09)
+    says("TTFTs by a factor of two", round(1 / ratio.median_ttft_ms) == 2)

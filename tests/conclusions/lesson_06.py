@@ -1,0 +1,18 @@
+def conclusions(says, near, lesson):
+    says("Seven fails too", lesson.model_shape("qwen2.5-7b").tensor_parallel_sizes() == [1, 2, 4])
+    fp8 = lesson.room.fp8
+    says("About 21 times as much", round(fp8[2] / fp8[1]) == 21)
+    says("the room grows 2.3 times", round(fp8[8] / fp8[4], 1) == 2.3)
+    says("does not fit on one GPU at all", lesson.room.bfloat16[1] == 0)
+    ranks = {run.provenance.settings.tensor_parallel_size for run in lesson.curves}
+    says("The answers agree", lesson.agree and ranks == {1, 2} and len(lesson.answers["TP=2"]) > 40)
+    #CPUTP
+    small, big = (rows.set_index("tensor_parallel_size") for _, rows in lesson.vllm.groupby("model", sort=False))
+    says("only 1.16 times", round(small.output_throughput[8] / small.output_throughput[1], 2) == 1.16)
+    says("4.1 times the throughput", round(big.output_throughput[2] / big.output_throughput[1], 1) == 4.1)
+    says("about 2.7 times what one TP=8 does", round(big.per_gpu[2] / big.per_gpu[8], 1) == 2.7)
+    says("from 49 ms to 34 ms", big.itl_ms.round()[[2, 8]].tolist() == [49, 34])
+    other = lesson.other.pivot(index="tensor_parallel_size", columns="tokens in / out", values="per_gpu")
+    spread = other.max() / other.min()
+    says("nearly level for short replies", spread[["128 / 128", "2048 / 128"]].max() < 1.2)
+    says("it peaks at TP=4", other["128 / 2048"].idxmax() == 4)

@@ -1,0 +1,108 @@
+import json
+import re
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import nbformat
+import pytest
+
+from helpers import tunelab
+from tunelab import read_runs
+
+LOAD = ["--input-tokens", 32, "--output-tokens", 4, "--requests", 5]
+CONTRACT = {"completed", "failed", "duration", "request_throughput", "output_throughput"}
+CONTRACT |= {"total_input_tokens", "total_output_tokens", "origin", "warnings"}
+CONTRACT |= {
+    f"{s}_{m}_ms" for s in ("mean", "median", "p95", "p99") for m in ("ttft", "tpot", "itl", "e2el")
+}
+
+
+def test_bench_prints_what_show_reads_back(standin, tmp_path):
+    out = tmp_path / "new folder" / "run.parquet"
+    measured = tunelab("bench", "--url", f"{standin().url}/v1", *LOAD, "--out", out, "--json")
+    summary = json.loads(measured.stdout)
+    assert measured.returncode == 0 and set(summary) >= CONTRACT
+    assert (summary["completed"], summary["total_input_tokens"], summary["origin"]) == (
+        5,
+        160,
+        "measured",
+    )
+    assert json.loads(tunelab("show", out, out, "--json").stdout) == [summary, summary]
+    assert "5 completed, 0 failed" in tunelab("show", out).stdout
+
+
+def test_a_key_is_sent_and_never_kept(standin, tmp_path, monkeypatch):
+    server, out = standin(key="sk-very-secret", fault="echo_key"), tmp_path / "run.parquet"
+    assert "Put its API key in" in tunelab("bench", "--url", server.url, *LOAD).stderr
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-very-secret\n")
+    done = tunelab("bench", "--url", server.url, *LOAD, "--out", out)
+    assert done.returncode == 1 and "0 completed, 5 failed" in done.stdout
+    [run] = read_runs(out)
+    assert set(run.table.error) == {"HTTP 500: Bearer [key]"}
+    assert "very-secret" not in done.stdout + done.stderr + repr((run.notes, vars(run.provenance)))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("bench --url {url} --input-tokens 8k --output-tokens 4 --requests 1", "like 512"),
+        ("bench --url {url} --input-tokens 8 --output-tokens 4 --requests 0", "at least 1"),
+        ("bench --url {url} {load} --model other", "serves stand-in, not 'other'"),
+        ("bench --url {url} {load} --out .", "is a folder"),
+        ("bench --url {url}/wrong {load}", "lists no model (HTTP 404)"),
+        ("bench --url {closed} {load}", "Cannot reach"),
+        ("show absent.parquet", "No such file"),
+        ("run 99", "03_v0_against_v1"),
+        ("run 00 --target gpu", '"live" or a URL'),
+        ("record --minutes 0", "above 0"),
+        ("engine install 0.9.2 --device tpu", "'gpu', 'cpu'"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(standin, tmp_path, words, cause):
+    server = standin()
+    with socket.socket() as unserved:
+        unserved.bind(("127.0.0.1", 0))
+        closed = f"http://127.0.0.1:{unserved.getsockname()[1]}"
+        filled = words.format(url=server.url, closed=closed, load=" ".join(map(str, LOAD)))
+        done = tunelab(*filled.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout, server.bodies) == (2, "", [])
+    assert cause in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_doctor_and_engine_list_see_the_machine(stub):
+    stub.set(version="0.26.0")
+    report = tunelab("doctor").stdout
+    assert "H100 80GB HBM3, 80 GiB" in report and re.search("Target live +ready", report)
+    assert tunelab("engine", "list").stdout == "vLLM 0.26.0 (GPU, V1 only, on PATH)\n"
+
+
+def test_run_reports_a_failing_lesson_and_never_overwrites_it(tmp_path):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")])
+    notebook.metadata.language_info = {"name": "python"}
+    nbformat.write(notebook, lesson := tmp_path / "mine.ipynb")
+    done = tunelab("run", lesson, "--out", tmp_path / "out")
+    assert done.returncode == 1 and "FAILED, ZeroDivisionError" in done.stdout
+    assert "is the lesson itself" in tunelab("run", lesson, "--out", tmp_path).stderr
+
+
+def test_lab_opens_the_first_lesson_on_loopback_behind_a_token(tmp_path, monkeypatch):
+    for name in ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    command = [sys.executable, "-m", "tunelab", "lab", "--no-browser", "--port", "18888"]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as jupyter:
+        try:
+            pattern = r"(http://127\.0\.0\.1:\d+)(\S*)\?token=(\w{20,})"
+            base, page, token = next(
+                m for line in jupyter.stderr if (m := re.search(pattern, line))
+            ).groups()
+            assert page == "/lab/tree/00_start_here.ipynb"
+            lesson = f"{base}/api/contents/00_start_here.ipynb"
+            assert json.load(opener.open(f"{lesson}?token={token}"))["type"] == "notebook"
+            with pytest.raises(urllib.error.HTTPError, match="403"):
+                opener.open(lesson)
+        finally:
+            jupyter.terminate()

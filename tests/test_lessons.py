@@ -1,0 +1,99 @@
+"""Every lesson and solution through papermill. nbval checks the saved outputs separately."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from helpers import alive, executed, printed
+from tunelab import check
+from tunelab.lab.lessons import find_lessons
+from tunelab.paths import NOTEBOOKS
+
+LESSONS = find_lessons()
+each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem[:2])
+
+# Appended to a lesson, so that its conclusions are checked against its own variables.
+CLAIMS = """
+import runpy, types
+
+def says(quote, holds):
+    assert quote in {prose!r}, f"The lesson no longer says: {{quote}}"
+    assert holds, f"The data does not show: {{quote}}"
+
+def near(value, stated, within=0.05):
+    return abs(value / stated - 1) <= within
+
+runpy.run_path({claims!r})["conclusions"](says, near, types.SimpleNamespace(**globals()))
+"""
+
+
+def prose_of(notebook):
+    return "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+
+
+@each_lesson
+def test_a_lesson_runs_and_its_data_shows_what_it_says(lesson, tmp_path):
+    notebook = nbformat.read(lesson, 4)
+    claims = Path(__file__).parent / "conclusions" / f"lesson_{lesson.stem[:2]}.py"
+    code = CLAIMS.format(prose=prose_of(notebook), claims=str(claims))
+    notebook.cells.append(nbformat.v4.new_code_cell(code))
+    nbformat.write(notebook, copy := tmp_path / lesson.name)
+    assert "Not answered yet" in printed(executed(copy, tmp_path / "out", "recorded"))
+
+
+@each_lesson
+def test_its_solution_passes(lesson, tmp_path):
+    solution = executed(NOTEBOOKS / "solutions" / lesson.name, tmp_path, "recorded")
+    assert "Correct on all" in printed(solution)
+
+
+@each_lesson
+def test_it_has_the_frame_of_every_lesson(lesson):
+    notebook = nbformat.read(lesson, 4)
+    prose, code = prose_of(notebook), [c for c in notebook.cells if c.cell_type == "code"]
+    assert re.match(r"# \d\d .+\n\n\*\*.+\?\*\*\n\nAbout \d+ minutes\. You will:", prose)
+    assert prose.index("**Predict.**") < prose.index("## Exercise") < prose.index("## The rule")
+    assert "vllm serve" in printed(notebook)
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
+        assert (lesson.parent / link).exists(), link
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake", "feedback"),
+    [
+        ("tpot_of", lambda times: times[-1] / len(times), "three gaps"),
+        ("engine_in", lambda lines: "V1" if "V1" in str(lines) else "V0", "fallback warning"),
+        ("users_for", lambda rate, ms, pause: rate * ms / 1000, "pause after it"),
+        ("throughput_within", lambda p, ms: [t for t, e in p if e <= ms][-1], "under overload"),
+        ("sequences_that_fit", lambda blocks, n, shared: blocks * 16 // n, "whole new block"),
+        ("steps_to_first_token", lambda n, budget, _: -(-n // budget), "one token of every"),
+        ("smallest_tensor_parallel", lambda w, kv, gib, _: -(-(w + kv) // gib), "not a valid"),
+        ("tpot_of", lambda times: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_likely_mistake_gets_its_hint(name, mistake, feedback, capsys):
+    mistake.__name__ = name
+    check(mistake)
+    assert re.match(f"(?s)Not yet.*{feedback}", capsys.readouterr().out)
+
+
+def test_a_lesson_runs_against_a_url(standin, tmp_path):
+    server = standin(tokens_per_chunk=32)
+    text = printed(executed(find_lessons(["03"])[0], tmp_path, server.url))
+    assert "Skipped on this endpoint" in text and re.search(r"endpoint +1 ", text)
+    assert len(server.bodies) > 1000
+
+
+@pytest.mark.parametrize(("gpus", "sizes"), [(1, []), (4, ["1", "2", "4"])])
+def test_lesson_06_launches_what_the_gpus_allow(stub, tmp_path, gpus, sizes):
+    stub.gpus(gpus)
+    stub.set(tokens_per_chunk=64)
+    text = printed(executed(find_lessons(["06"])[0], tmp_path, "live"))
+    commands = [" ".join(start["argv"]) + " --tensor-parallel-size 1" for start in stub.starts()]
+    whole = [re.search(r"parallel-size (\d)", c)[1] for c in commands if "Qwen2.5-7B" in c]
+    assert whole == sizes and "The answers agree" in text
+    assert re.findall(r"one-rank-of-(\d)", " ".join(commands)) == ["2", "4", "8"]
+    assert alive(stub.pids()) == []

@@ -1,0 +1,49 @@
+"""Lessons on real vLLM 0.9.2, on the CPU. `make test-live` installs the engine first."""
+
+import re
+import uuid
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from helpers import executed, printed
+from tunelab.lab.lessons import find_lessons
+
+pytestmark = pytest.mark.live
+
+EXPECTED = {
+    "01": [
+        r"V0 was ready after \d+ s \[measured: CPU",
+        r"V1 was ready after \d+ s \[measured: CPU",
+        r"Falling back to V0",
+        r"processes before: \[\d+, \d+.*\]\nprocesses after:  \[\]",
+    ],
+    "03": [r"V0 +1 .* measured", r"V1 +1 .* measured", r"V1 / V0 +1 +\d"],
+    "05": [r"Chunking off .* measured", r"max_num_batched_tokens=32 .* measured"],
+    "06": [r"TP=1: '.+'\nTP=2: '.+'\nThe answers agree"],
+}
+
+
+def carrying(mark):
+    """Every descendant of this test inherits the mark, whatever its name or parent by now."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("LIVE_TEST_MARK") == mark:
+                found.append(process.cmdline())
+    return found
+
+
+@pytest.mark.parametrize("number", EXPECTED)
+def test_a_lesson_runs_live_and_leaves_no_process(number, tmp_path, monkeypatch):
+    monkeypatch.setenv("LIVE_TEST_MARK", mark := uuid.uuid4().hex)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("TUNELAB_VLLM_VERSION", "0.9.2")
+    notebook = executed(find_lessons([number])[0], tmp_path, "live")
+    text = printed(notebook)
+    for pattern in EXPECTED[number]:
+        assert re.search(pattern, text), pattern
+    assert "requests failed" not in text and "recorded" not in text
+    assert number == "01" or "<Figure" in text
+    assert carrying(mark) == []

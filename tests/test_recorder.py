@@ -1,0 +1,95 @@
+import nbformat
+import pytest
+
+from helpers import alive, tunelab
+from tunelab import Lab, Load, Server, read_runs
+from tunelab.lab import recorder
+from tunelab.lab.experiments import Measurement, Start
+from tunelab.lab.lessons import find_lessons
+from tunelab.lab.planning import experiments_of
+from tunelab.lab.recordings import Recordings
+from tunelab.paths import DATA
+
+SHIPPED = Recordings(DATA / "recordings")
+CELL = """
+from tunelab import Lab, Load, Server
+lab = Lab(TARGET)
+v0, v1 = Server("qwen2.5-0.5b", "v0"), Server("qwen2.5-0.5b", label="new")
+lab.sweep([v0, v1], Load(8, 2), concurrency=[1, 2])
+lab.sweep(v0, Load(8, 2, warmup=0), repeats=1, fresh=True)
+lab.connect(v1).client.completions.create(model="any", prompt="a b", max_tokens=3, stream=True)
+"""
+
+
+@pytest.fixture
+def record(tmp_path):
+    cells = [
+        nbformat.v4.new_code_cell("TARGET = None", metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(CELL, metadata={"tags": ["experiment"]}),
+        nbformat.v4.new_code_cell("raise SystemExit('analysis must not run')"),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), lesson := tmp_path / "lesson.ipynb")
+    return lambda *words: tunelab("record", lesson, "--out", tmp_path / "kept", *words)
+
+
+def test_what_is_recorded_answers_the_same_lesson(stub, record, tmp_path, monkeypatch):
+    assert "Recorded 8 experiments" in record("--build", "patched").stdout
+    assert len(stub.starts()) == 2 and alive(stub.pids()) == []
+    assert "Every experiment has a recording" in record().stdout and len(stub.starts()) == 2
+    monkeypatch.setenv("TUNELAB_RECORDINGS", str(tmp_path / "kept"))
+    server = Server("qwen2.5-0.5b")
+    runs = Lab().sweep(server, Load(8, 2, concurrency=2))
+    assert [run.summary()["completed"] for run in runs] == [4, 4, 4]
+    assert runs.origins() == [
+        "recorded: H100 80GB HBM3, vLLM 0.9.2 (patched), qwen2.5-0.5b, random weights"
+    ]
+    link = Lab().connect(server)
+    stream = link.client.completions.create(
+        model=link.model, prompt="a b", max_tokens=3, stream=True
+    )
+    assert "".join(chunk.choices[0].text for chunk in stream) == " a a a"
+
+
+def test_recording_stops_at_its_time_limit_and_goes_on_later(stub, record, tmp_path):
+    stub.set(first_s=600)
+    stopped = record("--minutes", 0.15)
+    assert stopped.returncode == 0 and "Recorded 1 experiments" in stopped.stdout
+    assert "7 are left" in stopped.stdout and alive(stub.pids()) == []
+    stub.set(first_s=0)
+    assert "Recorded 7 experiments" in record().stdout
+    assert not list(tmp_path.glob("kept/*/.*"))
+
+
+def test_a_run_with_failures_is_not_kept(stub, record, tmp_path):
+    stub.set(mode="failing")
+    done = record()
+    assert done.returncode == 1 and "requests failed, so nothing was kept" in done.stdout
+    assert not list(tmp_path.glob("kept/*/*.parquet"))
+
+
+def test_one_folder_holds_one_gpu(stub, record, tmp_path):
+    record()
+    next(tmp_path.glob("kept/*/*.parquet")).unlink()
+    stub.gpus(1, "NVIDIA L4", 23034, 8.9)
+    assert "Record into a new folder" in record().stdout and len(stub.starts()) == 2
+
+
+def test_the_course_has_no_stray_recording_and_lacks_only_the_rank_shares():
+    asked = [each for lesson in find_lessons() for each in experiments_of(lesson)]
+    wanted = {SHIPPED.path(e) for each in asked for e in (each, Start(each.server))}
+    assert set(SHIPPED.files()) <= wanted
+    assert all(server.one_rank_of > 1 for server in recorder.missing(asked, SHIPPED))
+    assert all(e.repeats == 3 for e in asked if isinstance(e, Measurement) and not e.fresh)
+
+
+def test_every_recording_is_whole_and_says_where_it_came_from():
+    runs = [run for path in SHIPPED.files() if path.suffix == ".parquet" for run in read_runs(path)]
+    assert len(runs) > 100
+    for run in runs:
+        about, on_cpu = run.provenance, run.server.shape.cpu_sized
+        assert about.origin == "recorded" and about.settings.engine == run.server.engine
+        assert about.hardware.startswith("CPU" if on_cpu else "H100")
+        assert about.random_weights is not on_cpu and about.date and about.command
+        assert run.summary()["failed"] == 0
+        assert (run.table.output_tokens == run.table.target_output_tokens).all()
+        assert not any("client-bound" in warning for warning in run.summary()["warnings"])

@@ -1,0 +1,42 @@
+"""Exercises that mark themselves. The cases are in data/exercises.toml."""
+
+import math
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+from tunelab.paths import DATA
+from tunelab.specs.values import one_of
+
+
+def check(answer: Callable[..., Any]) -> None:
+    """Try the learner's function, found by its name, and say what is off."""
+    exercises = tomllib.loads((DATA / "exercises.toml").read_text(encoding="utf-8"))
+    name = str(getattr(answer, "__name__", answer))
+    one_of("The function passed to check", name, tuple(exercises))
+    print(_verdict(answer, exercises[name]))
+
+
+def _verdict(answer: Callable[..., Any], cases: list[dict[str, Any]]) -> str:
+    for number, case in enumerate(cases):
+        call = f"{answer.__name__}({', '.join(map(repr, case['given']))})"
+        try:
+            got = answer(*case["given"])
+        except Exception as error:
+            return f"Not yet: {call} raised {error!r}.\n{case['hint']}"
+        if got is ... or (got is None and not number):
+            return "Not answered yet: replace the ... and run this cell again."
+        if not _matches(got, wanted := case.get("expect")):
+            return f"Not yet: {call} gave {got!r}, and should give {wanted!r}.\n{case['hint']}"
+    return f"Correct on all {len(cases)} cases."
+
+
+def _matches(got: Any, wanted: Any) -> bool:
+    try:
+        return (
+            math.isclose(got, wanted, rel_tol=1e-3)
+            if isinstance(wanted, float)
+            else bool(got == wanted)
+        )
+    except (TypeError, ValueError):
+        return False

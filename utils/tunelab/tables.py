@@ -1,0 +1,33 @@
+"""Tables that ship with the course. Each has an `origin` column, and `attrs["origin"]` in full."""
+
+import json
+import tomllib
+
+import pandas as pd
+
+from tunelab.paths import DATA
+from tunelab.specs.values import one_of
+
+__all__ = ["client_comparison", "published"]
+
+
+def published(name: str) -> pd.DataFrame:
+    """Someone else's figures, as they gave them; `attrs` also holds `source` and `not_stated`."""
+    files = {path.stem: path for path in sorted((DATA / "published").glob("*.toml"))}
+    one_of("name", name, tuple(files))
+    claim = tomllib.loads(files[name].read_text(encoding="utf-8"))
+    table = pd.DataFrame(claim["rows"], columns=claim["columns"]).assign(origin="published")
+    table.attrs = {
+        "origin": f"published: {claim['publisher']}, {claim['setup']}",
+        "source": claim["source"],
+        "not_stated": claim["not_stated"],
+    }
+    return table
+
+
+def client_comparison() -> pd.DataFrame:
+    """Our client and `vllm bench serve`, taking turns on one H100 server: one row per run."""
+    saved = json.loads((DATA / "client_comparison.json").read_bytes())
+    table = pd.DataFrame(saved["runs"]).assign(origin="recorded")
+    table.attrs = {"origin": saved["about"].replace("measured:", "recorded:")}
+    return table
