@@ -12,7 +12,7 @@ live: $(READY)  ## Install an engine, and open the course against real servers
 	$(BIN)/tunelab lab --target live
 
 test: $(READY)  ## Unit tests, lessons through papermill, and saved outputs through nbval
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 	TUNELAB_TARGET=recorded $(BIN)/pytest -q -n 2 --dist loadscope --nbval notebooks
 
 test-live: $(READY)  ## Lessons on real vLLM, on the CPU

@@ -9,6 +9,7 @@ import psutil
 from tunelab import Load
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
+from tunelab.lab.lessons import execute
 
 
 def bench(server, input_tokens=32, output_tokens=4, **fields):
@@ -46,8 +47,7 @@ def eventually(condition, seconds=30):
 
 
 def executed(lesson, out, target):
-    done = tunelab("run", lesson, "--target", target, "--out", out)
-    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    assert execute(lesson, out / lesson.name, target) is None
     return nbformat.read(out / lesson.name, 4)
 
 

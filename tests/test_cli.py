@@ -9,7 +9,7 @@ import urllib.request
 import nbformat
 import pytest
 
-from helpers import tunelab
+from helpers import eventually, tunelab
 from tunelab import read_runs
 
 LOAD = ["--input-tokens", 32, "--output-tokens", 4, "--requests", 5]
@@ -79,6 +79,12 @@ def test_doctor_and_engine_list_see_the_machine(stub):
     assert tunelab("engine", "list").stdout == "vLLM 0.26.0 (GPU, V1 only, on PATH)\n"
 
 
+def test_run_executes_a_lesson_by_its_number(tmp_path):
+    done = tunelab("run", "1", cwd=tmp_path)
+    assert done.returncode == 0 and "executed/01_launch_v0_and_v1.ipynb: passed" in done.stdout
+    assert "V1 was ready" in (tmp_path / "executed/01_launch_v0_and_v1.ipynb").read_text()
+
+
 def test_run_reports_a_failing_lesson_and_never_overwrites_it(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")])
     notebook.metadata.language_info = {"name": "python"}
@@ -86,6 +92,11 @@ def test_run_reports_a_failing_lesson_and_never_overwrites_it(tmp_path):
     done = tunelab("run", lesson, "--out", tmp_path / "out")
     assert done.returncode == 1 and "FAILED, ZeroDivisionError" in done.stdout
     assert "is the lesson itself" in tunelab("run", lesson, "--out", tmp_path).stderr
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_lab_opens_the_first_lesson_on_loopback_behind_a_token(tmp_path, monkeypatch):
@@ -101,6 +112,7 @@ def test_lab_opens_the_first_lesson_on_loopback_behind_a_token(tmp_path, monkeyp
             ).groups()
             assert page == "/lab/tree/00_start_here.ipynb"
             lesson = f"{base}/api/contents/00_start_here.ipynb"
+            assert eventually(lambda: listens(int(base.rpartition(":")[2])))
             assert json.load(opener.open(f"{lesson}?token={token}"))["type"] == "notebook"
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 opener.open(lesson)

@@ -69,12 +69,20 @@ def test_only_visible_gpus_count(stub, monkeypatch):
     ("server", "words"),
     [
         (Server("qwen2.5-7b", tensor_parallel_size=2), "needs 2 GPUs, and this machine has 1"),
+        (Server("qwen2.5-7b", max_num_batched_tokens=512), r"=1024 \(vLLM's default here"),
+        (Server("qwen-2.5-7b"), r"Try: qwen2\.5-7b"),
         (Server("llama-3.1-70b", load_format="dummy"), r"131\.4 GiB.*tensor_parallel_size=2"),
     ],
 )
 def test_what_the_machine_cannot_hold_is_refused_before_a_start(stub, server, words):
     with pytest.raises(TunelabError, match=words):
         Lab("live").launch(server)
+    assert stub.starts() == []
+
+
+def test_a_load_that_is_too_long_is_refused_before_a_start(stub):
+    with pytest.raises(TunelabError, match="use max_model_len=1100"):
+        Lab("live").sweep(Server("qwen2.5-7b", max_model_len=1024), Load((10, 1000), 100))
     assert stub.starts() == []
 
 

@@ -126,6 +126,7 @@ def test_an_endpoint_gets_no_load_that_was_meant_for_other_flags(standin, capsys
     server = standin()
     assert {run.provenance.origin for run in Lab(server.url).sweep(V0, CHAT)} == {"recorded"}
     assert server.bodies == [] and V0.command() in capsys.readouterr().out
+    assert "recorded" in repr(Lab(server.url).or_recorded([V1, V1.replace(tensor_parallel_size=2)]))
 
 
 def test_failed_requests_are_shown(standin, capsys):

@@ -9,14 +9,18 @@ def conclusions(says, near, lesson):
         requests = lesson.opened.select(rate=rate)[0].table
         return ((requests.sent_s <= seconds) & (requests.ended_s > seconds)).sum()
 
-    says("the number of open requests levels off", open_at(16, 4.9) < 1.3 * open_at(16, 2.5))
-    says("climbs for as long as requests keep coming", open_at(64, 4.9) > 1.7 * open_at(64, 2.5))
+    says("fewer than 50 are ever open", max(open_at(16, t / 20) for t in range(150)) < 50)
+    says("all 320 are open", open_at(64, 5.0) == 320)
+    says("still climbing when the load ends", open_at(32, 3) < open_at(32, 4) < open_at(32, 5))
     capped = lesson.capped.summary("median_ttft_ms", "median_ttft_from_plan_ms").iloc[0]
     says("about 0.1 s", round(capped.median_ttft_ms, -2) == 100)
     says("about 2.9 s", round(capped.median_ttft_from_plan_ms, -2) == 2900)
     cold, *warm = (run.summary() for run in lesson.replayed)
     for run in warm:
-        says("about a third faster", near(run["output_throughput"] / cold["output_throughput"], 4 / 3))
+        says(
+            "about a third faster",
+            near(run["output_throughput"] / cold["output_throughput"], 4 / 3),
+        )
         says("97% of their prompt tokens", round(run["prefix_cache_hit_rate"], 2) == 0.97)
     busiest = lesson.busiest.summary()
     says("more than five times the median", busiest["p99_itl_ms"] > 5 * busiest["median_itl_ms"])

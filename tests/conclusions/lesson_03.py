@@ -14,7 +14,9 @@ def conclusions(says, near, lesson):
     says("V1 leads at every point", (defaults.low > 1).all())
     ends = defaults.ratio.round(1).iloc[[0, -1]].tolist()
     says("about 1.1 times for one user and about 1.5 times for 256", ends == [1.1, 1.5])
-    shared, shared_equal = (lead(r).ratio.item() for r in (lesson.shared_defaults, lesson.shared_equal))
+    shared, shared_equal = (
+        lead(r).ratio.item() for r in (lesson.shared_defaults, lesson.shared_equal)
+    )
     says("about 3.4 times as fast", round(shared, 1) == 3.4)
     says("falls to about 1.15 times", round(shared_equal, 2) == 1.15)
     hits = lesson.shared_defaults.summary("prefix_cache_hit_rate").prefix_cache_hit_rate["V1"]

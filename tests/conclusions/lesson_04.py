@@ -12,10 +12,23 @@ def conclusions(says, near, lesson):
     ttft = table.mean_ttft_ms / table.mean_ttft_ms[0]
     says("a little over a third of what it was", 1 / 3 < ttft[1536] < 0.4)
     says("at 94% a quarter", near(ttft[1920], 0.25))
-    says("about 2.4 times", round(table.request_throughput[1920] / table.request_throughput[0], 1) == 2.4)
+    says(
+        "about 2.4 times",
+        round(table.request_throughput[1920] / table.request_throughput[0], 1) == 2.4,
+    )
     four, eight = (row for _, row in lesson.squeezed.summary(*lesson.shown).iterrows())
     metrics = lesson.all_eight.metrics
-    says("All eight start, and the cache fills", metrics.running.max() == 8 and metrics.kv_cache_usage.max() > 0.95)
+    everyone = metrics[metrics.running == 8]
+    says(
+        "All eight start, and the cache is soon more than 80% full",
+        everyone.kv_cache_usage.max() > 0.8,
+    )
+    says("Four are stopped", metrics.waiting.max() == eight.preemptions == 4)
+    says("The gauge never shows 100%", metrics.kv_cache_usage.max() < 1)
+    says(
+        "the counter rises late",
+        metrics.preemptions[metrics.waiting.idxmax()] == metrics.preemptions[0],
+    )
     says("there are no preemptions", four.preemptions == 0 < eight.preemptions)
     says("no request fails", eight.failed == 0)
     says("over ten times the median", eight.max_itl_ms > 10 * eight.median_itl_ms)

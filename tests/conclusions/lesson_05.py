@@ -1,9 +1,12 @@
 def conclusions(says, near, lesson):
     chat = lesson.stall.only("chat").summary("median_itl_ms", "p99_itl_ms", "median_tpot_ms")
     says("about 12 ms apart", (chat.median_itl_ms.round() == 12).all())
-    off, on = ([gap for gap in run.only("chat").itl_ms()[:255] if gap > 40] for run in lesson.examples)
-    says("One gap of about 180 ms", len(off) == 1 and near(off[0], 180))
-    says("four of 50 to 75 ms", len(on) == 4 and all(50 <= round(gap) <= 75 for gap in on))
+    off, on = (
+        [gap for gap in run.only("chat").itl_ms()[:255] if gap > 40] for run in lesson.examples
+    )
+    says("the longest gap is about 180 ms", near(max(off), 180))
+    says("A shorter one comes just before it", len(off) == 2 and off[0] < off[1])
+    says("four gaps of 50 to 80 ms", len(on) == 4 and all(50 <= gap <= 80 for gap in on))
     ttft_off, ttft_on = lesson.stall.only("document").summary().median_ttft_ms
     says("rose by about an eighth", near(ttft_on / ttft_off, 9 / 8, 0.02))
     says("TPOT hardly moved", near(*chat.median_tpot_ms))

@@ -6,13 +6,25 @@ def conclusions(says, near, lesson):
     says("does not fit on one GPU at all", lesson.room.bfloat16[1] == 0)
     ranks = {run.provenance.settings.tensor_parallel_size for run in lesson.curves}
     says("The answers agree", lesson.agree and ranks == {1, 2} and len(lesson.answers["TP=2"]) > 40)
-    #CPUTP
-    small, big = (rows.set_index("tensor_parallel_size") for _, rows in lesson.vllm.groupby("model", sort=False))
-    says("only 1.16 times", round(small.output_throughput[8] / small.output_throughput[1], 2) == 1.16)
-    says("4.1 times the throughput", round(big.output_throughput[2] / big.output_throughput[1], 1) == 4.1)
+    split = lesson.curves.ratio("output_throughput", "TP=2", over="TP=1")
+    says("Two ranks are no faster here", (split.low < 1).all())
+    says("about a fifth slower", near(split.ratio.iloc[0], 0.8))
+    small, big = (
+        rows.set_index("tensor_parallel_size")
+        for _, rows in lesson.vllm.groupby("model", sort=False)
+    )
+    says(
+        "only 1.16 times", round(small.output_throughput[8] / small.output_throughput[1], 2) == 1.16
+    )
+    says(
+        "4.1 times the throughput",
+        round(big.output_throughput[2] / big.output_throughput[1], 1) == 4.1,
+    )
     says("about 2.7 times what one TP=8 does", round(big.per_gpu[2] / big.per_gpu[8], 1) == 2.7)
     says("from 49 ms to 34 ms", big.itl_ms.round()[[2, 8]].tolist() == [49, 34])
-    other = lesson.other.pivot(index="tensor_parallel_size", columns="tokens in / out", values="per_gpu")
+    other = lesson.other.pivot(
+        index="tensor_parallel_size", columns="tokens in / out", values="per_gpu"
+    )
     spread = other.max() / other.min()
     says("nearly level for short replies", spread[["128 / 128", "2048 / 128"]].max() < 1.2)
     says("it peaks at TP=4", other["128 / 2048"].idxmax() == 4)

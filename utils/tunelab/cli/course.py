@@ -105,7 +105,7 @@ def record(
         return
     host = Host(find_engine(machine.device, vllm_version), machine, deadline=deadline, build=build)
     try:
-        report = recorder.record(here, recordings, host, print)
+        report = recorder.record(here, recordings, host)
     finally:
         host.stop()
     print(f"Recorded {report.recorded} experiments in {recordings.folder}; {report.left} are left.")

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import sys
-import tarfile
 import tempfile
 import tomllib
 import urllib.request
@@ -25,7 +24,7 @@ from tunelab.paths import DATA
 from tunelab.specs.hardware import Machine
 from tunelab.specs.versions import COURSE_VERSION, Release
 
-_UV = [sys.executable, "-m", "uv", "--no-config"]
+_UV = [sys.executable, "-m", "uv"]
 _PYTHONS = ">=3.11,<3.13"  # what both the pinned packages and vLLM's wheels support
 _BYTES_PER_COMPILER = 4 * 2**30
 _LOG_TAIL = 15
@@ -142,6 +141,5 @@ def _fetch_source(url: str, sha256: str, folder: Path) -> Path:
         raise EngineError(f"Cannot download {url}: {error}") from None
     if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
         raise EngineError(f"{url} does not match its pinned SHA-256, so it was not built.")
-    with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter="data")
+    shutil.unpack_archive(archive, folder)
     return next(folder.glob("vllm-*/"))

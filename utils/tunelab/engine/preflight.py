@@ -1,11 +1,15 @@
 """Holding a server against the machine before anything starts."""
 
 import os
+from difflib import get_close_matches
+from pathlib import Path
 
 from tunelab import memory
 from tunelab.engine.machine import usable_cores
 from tunelab.errors import SettingsError
 from tunelab.specs.hardware import Machine
+from tunelab.specs.load import Load, Mix, bounds, parts_of
+from tunelab.specs.models import built_in, find_shape
 from tunelab.specs.server import Server
 from tunelab.specs.versions import COURSE_VERSION, Release
 
@@ -16,6 +20,9 @@ _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCK
 
 def adapt(server: Server, machine: Machine, release: Release) -> Server:
     """The server with the settings that this hardware needs, or an error if it cannot run."""
+    _check_name(server.model)
+    default_seqs = release.default_max_num_seqs(server.engine, next(iter(machine.gpus), None))
+    server._check_budget(server.max_num_seqs or default_seqs)
     ranks = server.tensor_parallel_size
     if not machine.gpus:
         if ranks > machine.cores:
@@ -45,6 +52,17 @@ def adapt(server: Server, machine: Machine, release: Release) -> Server:
     return server.replace(dtype="float16") if server.dtype in (None, "auto") else server
 
 
+def check_load(server: Server, load: Load | Mix) -> None:
+    limit = server.max_model_len or (server.shape and server.shape.max_position_embeddings)
+    for part in parts_of(load).values():
+        longest = bounds(part.input_tokens)[1] + bounds(part.output_tokens)[1]
+        if limit and longest > limit:
+            raise SettingsError(
+                f"A request of {part!r} takes up to {longest} tokens, and the server allows "
+                f"{limit}. Shorten it, or use max_model_len={longest}."
+            )
+
+
 def weights_gib(server: Server) -> float | None:
     """On each GPU; None where the model or its quantisation is not one that we can size."""
     if server.shape is None or server.quantization not in (None, "fp8"):
@@ -67,6 +85,14 @@ def variables(server: Server, machine: Machine, release: Release) -> dict[str, s
             defaults["VLLM_CPU_OMP_THREADS_BIND"] = "|".join(shares)
     needed = {"VLLM_LOGGING_LEVEL": "INFO", "PYTHONUNBUFFERED": "1"}  # we read the log
     return defaults | inherited | needed | _LOOPBACK | server._variables(release)
+
+
+def _check_name(model: str) -> None:
+    """Any other name goes to Hugging Face, where a slip would fail only after a long start."""
+    if "/" in model or find_shape(model) or Path(model).exists():
+        return
+    if close := get_close_matches(model.lower(), built_in(), n=3, cutoff=0.7):
+        raise SettingsError(f"No built-in model is called {model!r}. Try: {', '.join(close)}.")
 
 
 def _check_weights_fit(server: Server, machine: Machine) -> None:

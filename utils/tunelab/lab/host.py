@@ -50,6 +50,7 @@ class Host:
             if Host._last:
                 Host._last.stop()
             Host._last = self
+            print(f"Starting {adapted.command(self.engine.release.version)}", flush=True)
             self._serving = Serving(
                 adapted,
                 self.engine,

@@ -3,7 +3,7 @@
 import codecs
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tunelab.client.background import run_blocking
@@ -54,7 +54,6 @@ def record(
     work: dict[Server, list[Experiment]],
     recordings: Recordings,
     host: Host,
-    say: Callable[[str], object],
 ) -> Report:
     """Each experiment is saved as it ends, so that a later call goes on from there."""
     report, slowest_start = Report(left=sum(map(len, work.values()))), 0.0
@@ -65,20 +64,19 @@ def record(
         served = server.replace(load_format="dummy") if built_in else server
         try:
             _check_same_setup(recordings, host)
-            say(f"Starting {served.command(host.engine.release.version)}")
             launch = host.serve(served).launch
-            say(f"  {launch!r}")
+            print(f"  {launch!r}")
             slowest_start = max(slowest_start, launch.startup_s)
             for experiment in experiments:
                 began = time.monotonic()
                 _record_one(experiment, served, recordings, host)
                 report.recorded, report.left = report.recorded + 1, report.left - 1
-                say(f"  {time.monotonic() - began:4.0f} s  {_describe(experiment)}")
+                print(f"  {time.monotonic() - began:4.0f} s  {_describe(experiment)}")
         except OutOfTimeError:
             break
         except TunelabError as error:
             report.errors.append(f"{server!r}: {error}")
-            say(f"  Failed: {error}")
+            print(f"  Failed: {error}")
     return report
 
 

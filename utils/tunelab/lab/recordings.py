@@ -115,6 +115,8 @@ def _header(path: Path) -> dict[str, Any]:
         saved: dict[str, Any] = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise FileError(f"{path} is cut off or damaged: {error}") from None
+    if not isinstance(saved, dict) or "experiment" not in saved:
+        raise FileError(f"{path} is not a recording.")
     check_format(path, saved.get("format"))
     return saved
 

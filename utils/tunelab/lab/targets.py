@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
+from tunelab.engine.preflight import check_load
+from tunelab.errors import SettingsError
 from tunelab.lab import connection
 from tunelab.lab.connection import Connection
 from tunelab.lab.experiments import Measurement, Start
@@ -98,6 +100,7 @@ class Live(Target):
             fitted = self._announced(server)
             count = repeats or (REPEATS if fitted.divisor == 1 else 1)
             for load in dict.fromkeys(map(fitted.load, loads)):  # two points may shrink to one
+                check_load(fitted.server, load)
                 experiments.append(Measurement(fitted.server, load, count, fresh))
         return experiments
 
@@ -181,6 +184,11 @@ class Url(Recorded):
                 warm=repeat > 1,
                 progress=caption,
             )
+
+    def fit(self, server: Server) -> Server:
+        if not _is_plain(server):
+            raise SettingsError(f"Skipped on this endpoint. To run it:\n  {server.command()}")
+        return server
 
     async def _pick_model(self, model: str | None) -> str:
         async with self._endpoint.session() as session:

@@ -15,7 +15,7 @@ from tunelab.plot.style import (
     cite,
     literal,
     looks,
-    plain_log_ticks,
+    point_name,
 )
 from tunelab.results.runs import Runs
 
@@ -37,7 +37,7 @@ def latency_curve(runs: Runs, y: str = "mean_e2el_ms", *, ax: Axes | None = None
     return _finish(ax, runs, "output_throughput", y)
 
 
-def sweep(runs: Runs, x: str, y: str, *, log: bool = False, ax: Axes | None = None) -> Axes:
+def sweep(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
     """A metric against the `Load` field that was varied, one line per server."""
     ax, ticks = axes_or_new(ax), set()
     for label, series, look in _series(runs):
@@ -52,9 +52,6 @@ def sweep(runs: Runs, x: str, y: str, *, log: bool = False, ax: Axes | None = No
         ax.set_xscale("log")
         ax.minorticks_off()
     ax.set_xticks(sorted(ticks), [f"{tick:g}" for tick in sorted(ticks)])
-    if log:
-        ax.set_yscale("log")
-        plain_log_ticks(ax.yaxis)
     ax.legend()
     return _finish(ax, runs, x, y)
 
@@ -70,8 +67,9 @@ def trade_off(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
         _note(ax, name.removeprefix(f"{shared}="), at, (7, 6), "left")
     if shared:
         _key(ax, shared)
-    ax.margins(0.2)
-    return _finish(ax, runs, x, y)
+    ax.margins(0.12)
+    _finish(ax, runs, x, y).set_xlim(left=0)
+    return ax
 
 
 def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
@@ -79,7 +77,7 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     ax = axes_or_new(ax)
     points = [point for point, _ in runs._points()]
     colours = looks(point["server"] for point in points)
-    names = [", ".join(v if k == "server" else f"{k}={v}" for k, v in p.items()) for p in points]
+    names = [point_name(p) for p in points]
     means, spread = _mean_and_spread(runs, metric)
     shades = [colours[point["server"]]["color"] for point in points]
     drawn = ax.barh(range(len(names)), means, 0.6, xerr=spread, color=shades, capsize=3)

@@ -65,6 +65,12 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def point_name(point: dict[str, Any]) -> str:
+    """Such as "V1, rate=16"."""
+    values = {key: f"{v:g}" if isinstance(v, float) else str(v) for key, v in point.items()}
+    return ", ".join(v if key == "server" else f"{key}={v}" for key, v in values.items())
+
+
 def looks(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A colour and a marker for each label."""
     slots: dict[str, int] = {}

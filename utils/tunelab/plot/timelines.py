@@ -20,6 +20,7 @@ from tunelab.plot.style import (
     literal,
     looks,
     plain_log_ticks,
+    point_name,
 )
 from tunelab.results.run import Run
 from tunelab.results.runs import Runs
@@ -66,11 +67,11 @@ def tokens(run: Run, *, ax: Axes | None = None) -> Axes:
     ]
     height = float(np.clip(130 / len(requests), 1, 8))  # points
     rows = np.arange(1, len(requests) + 1)
-    ax.hlines(rows, requests.sent_s, firsts, _WAITING, lw=height, label="waiting for a first token")
+    ax.hlines(rows, requests.sent_s, firsts, _WAITING, lw=height, label="before first token")
     for index, (part, group) in enumerate(requests.groupby("part", sort=False)):
         times = np.concatenate([*group.chunk_s])
         owners = np.repeat(rows[group.index], [len(t) for t in group.chunk_s])
-        name = literal(f"{part} token".strip())
+        name = literal(part or "token")
         colour = COLOURS[index % len(COLOURS)]
         ax.plot(times, owners, "|", ms=height, mew=0.7, color=colour, label=name)
     if len(failed := requests[requests.failure != ""]):
@@ -102,7 +103,7 @@ def open_requests(runs: Runs, *, ax: Axes | None = None) -> Axes:
     """How many requests were open over time: one colour per point, one line per repeat."""
     ax = axes_or_new(ax)
     for index, (point, repeats) in enumerate(runs._points()):
-        name = ", ".join(v if key == "server" else f"{key}={v}" for key, v in point.items())
+        name = point_name(point)
         look: dict[str, Any] = {
             "color": COLOURS[index % len(COLOURS)],
             "ls": ("-", "--", ":")[index % 3],
@@ -150,7 +151,7 @@ def pressure(run: Run) -> list[Axes]:
     cache.set(ylabel="KV cache\nin use (%)", ylim=(0, 110), title="What the server reported")
     queue.plot(time, metrics.running, ".-", color=BLUE, label="running")
     queue.plot(time, metrics.waiting, "s--", ms=3, color=ORANGE, label="waiting")
-    queue.set(ylabel="Requests")
+    queue.set(ylabel="Requests", ymargin=0.15)
     queue.legend(loc="upper right", ncols=2, borderaxespad=0)
     preempted.plot(time, metrics.preemptions - metrics.preemptions.iloc[0], ".-", color=GREY)
     preempted.set(xlabel=_TIME, ylabel="Preemptions\nso far")

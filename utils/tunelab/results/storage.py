@@ -81,7 +81,10 @@ def read_header(path: Path) -> dict[str, Any]:
             if not (magic := file.read(4)):
                 raise FileError(f"{path} is empty.")
             if magic != b"PAR1":
-                raise FileError(f"{path} is not a tunelab result file, which is Parquet.")
+                raise FileError(
+                    f"{path} is not a tunelab result file. Those are Parquet, from "
+                    "`tunelab bench --out`, `Runs.save` or `tunelab record`."
+                )
             footer = pq.read_metadata(file)
         if _HEADER not in (footer.metadata or {}):
             raise FileError(f"{path} is Parquet, but tunelab did not write it.")

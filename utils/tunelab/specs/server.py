@@ -26,7 +26,6 @@ _RESERVED_FLAGS = {
     "--api-key": "a command is logged and saved; set VLLM_API_KEY instead",
     "--hf-token": "a command is logged and saved; set HF_TOKEN instead",
 }
-_V0_DEFAULT_MAX_NUM_SEQS = 256
 _V0_CHUNKS_ABOVE = 32_768  # tokens of max_model_len, past which V0 chunks by default
 
 
@@ -164,15 +163,19 @@ class Server:
                 f"too long. Use {longest} or less."
             )
 
+    def _check_budget(self, max_num_seqs: int | None) -> None:
+        budget = self.max_num_batched_tokens
+        if budget and max_num_seqs and budget < max_num_seqs:
+            default = "" if self.max_num_seqs else " (vLLM's default here)"
+            raise SettingsError(
+                f"max_num_batched_tokens={budget} is below max_num_seqs={max_num_seqs}{default}, "
+                f"and each running sequence needs one token a step. Set max_num_seqs={budget}, or "
+                f"a budget of {max_num_seqs} or more."
+            )
+
     def _check_limits(self) -> None:
         budget, length = self.max_num_batched_tokens, self.max_model_len
-        seqs = self.max_num_seqs or (_V0_DEFAULT_MAX_NUM_SEQS if self.engine == "v0" else None)
-        if budget and seqs and budget < seqs:
-            raise SettingsError(
-                f"max_num_batched_tokens={budget} is below max_num_seqs={seqs}, and each running "
-                f"sequence needs one token a step. Set max_num_seqs={budget}, or a budget of "
-                f"{seqs} or more."
-            )
+        self._check_budget(self.max_num_seqs)
         chunked = self.enable_chunked_prefill
         if chunked is None:
             chunked = self.engine != "v0" or (length or 0) > _V0_CHUNKS_ABOVE

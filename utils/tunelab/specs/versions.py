@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 
 from tunelab.errors import SettingsError
+from tunelab.specs.hardware import Gpu
 
 COURSE_VERSION = "0.9.2"  # the last release that runs both engines on a GPU and on a CPU
 
@@ -86,6 +87,16 @@ class Release:
         """Older releases register a config name that transformers 4.54 took for itself."""
         cap = ["transformers<4.54"] if self.number < NEW_TRANSFORMERS_WORKS else []
         return [f"vllm=={self.version}", *cap]
+
+    def default_max_num_seqs(self, engine: str, gpu: Gpu | None) -> int | None:
+        """None for a release whose default we have not read."""
+        if self.number != Release(COURSE_VERSION).number:
+            return None
+        if engine == "v0":
+            return 256
+        if gpu is None:
+            return 32
+        return 1024 if gpu.memory_gib >= 70 and "a100" not in gpu.name.lower() else 256
 
     def check(self, engine: str, flags: Iterable[str]) -> None:
         """Refuse an engine or a flag that this release lacks or would silently ignore."""
