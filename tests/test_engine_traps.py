@@ -28,7 +28,9 @@ except KeyboardInterrupt:
 
 def kernel():
     """Like Jupyter's, it leads a process group, which an interrupt signals as a whole."""
-    return python(KERNEL, stdin=-1, start_new_session=True)
+    process = python(KERNEL, stdin=-1, start_new_session=True)
+    assert process.stdout.readline().startswith("Starting VLLM_USE_V1=1 vllm serve")
+    return process
 
 
 def test_09_start_up_time_is_reported_apart(stub):
