@@ -10,6 +10,7 @@ from tunelab.engine import install as installing
 from tunelab.engine.installed import find_engine, installed_engines
 from tunelab.engine.log import logger_lines, read_settings
 from tunelab.engine.machine import detect
+from tunelab.engine.random_weights import write_model_folder
 from tunelab.lab.recordings import Recordings
 from tunelab.paths import DATA, cache_dir
 from tunelab.specs.hardware import Machine
@@ -99,6 +100,13 @@ def test_a_rank_share_gets_a_model_folder_of_its_own_shape(stub):
     assert config["quantization_config"]["quant_method"] == "fp8"
     assert len(json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]) == 16032
     assert "one rank of 8, no all-reduce" in str(launch.provenance)
+
+
+@pytest.mark.parametrize(("ranks", "architecture"), [(1, "Qwen2"), (2, "Llama")])
+def test_a_rank_share_uses_a_model_class_that_reads_head_dim(tmp_path, ranks, architecture):
+    write_model_folder(tmp_path, model_shape("qwen2.5-7b").rank_share(ranks), fp8=False)
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert config["architectures"] == [f"{architecture}ForCausalLM"]
 
 
 def test_a_model_name_is_one_argument_and_never_reaches_a_shell(stub, tmp_path):

@@ -21,7 +21,9 @@ def write_model_folder(folder: Path, shape: ModelShape, *, fp8: bool) -> None:
     if shape.model_type not in _ARCHITECTURES:
         raise SettingsError(f"{shape.name} has no random-weight form; leave load_format unset.")
     config: dict[str, Any] = {k: v for k, v in asdict(shape).items() if k not in _OURS}
-    config |= {"architectures": [_ARCHITECTURES[shape.model_type]], "torch_dtype": "bfloat16"}
+    if shape.num_attention_heads * shape.head_dim != shape.hidden_size:
+        config["model_type"] = "llama"  # a rank's share: vLLM's Qwen2 ignores head_dim
+    config |= {"architectures": [_ARCHITECTURES[config["model_type"]]], "torch_dtype": "bfloat16"}
     if fp8:  # as a checkpoint that is already quantised, so that 16-bit weights never load
         scheme = {"quant_method": "fp8", "activation_scheme": "static"}
         config["quantization_config"] = scheme | {"ignored_layers": ["lm_head"]}

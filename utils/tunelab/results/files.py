@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 def check_format(path: Path, version: object) -> None:
     if version != FORMAT_VERSION:
         raise FileError(
-            f"{path} has format version {version}, and this tunelab reads {FORMAT_VERSION}. "
+            f"{path} has format version {version!r}, and this tunelab reads {FORMAT_VERSION}. "
             "Upgrade tunelab to open it."
         )
 
