@@ -10,6 +10,7 @@ from tunelab.engine import install as installing
 from tunelab.engine.installed import find_engine, installed_engines
 from tunelab.engine.log import logger_lines, read_settings
 from tunelab.engine.machine import detect
+from tunelab.engine.preflight import variables
 from tunelab.engine.random_weights import write_model_folder
 from tunelab.lab.recordings import Recordings
 from tunelab.paths import DATA, cache_dir
@@ -56,6 +57,11 @@ def test_a_kept_log_holds_no_key_and_no_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     lines = logger_lines(f"INFO 01-01 00:00:00 sk-very-secret in {tmp_path}/.cache\nprogress 3%")
     assert lines == ("INFO 01-01 00:00:00 [key] in ~/.cache",)
+
+
+def test_hiding_the_gpus_does_not_reach_a_cpu_engine(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "CUDA_VISIBLE_DEVICES" not in variables(Server("gpt2"), LINUX, Release("0.9.2", "cpu"))
 
 
 def test_only_visible_gpus_count(stub, monkeypatch):

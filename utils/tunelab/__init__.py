@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tunelab.results.run import Run
     from tunelab.results.runs import Runs
     from tunelab.results.storage import read_runs
+    from tunelab.traces.reading import read_trace
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "check",
     "model_shape",
     "read_runs",
+    "read_trace",
 ]
 
 # Imported on first use, so that `tunelab --help` does not wait for pandas.
@@ -41,6 +43,7 @@ _LAZY = {
     "Runs": "results.runs",
     "check": "exercises",
     "read_runs": "results.storage",
+    "read_trace": "traces.reading",
 }
 
 

@@ -5,28 +5,25 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tunelab.errors import FileError, SettingsError
 from tunelab.specs.load import Length, Load
 
-if TYPE_CHECKING:
-    from tunelab.results.run import Run
-
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-_LATENCIES = ("ttft", "tpot", "itl", "e2el")
-_STATISTICS = ("mean", "median", "p95", "p99")
 
 
 def bench(
     url: Annotated[str, typer.Option(help="The server's base URL, with or without /v1.")],
-    input_tokens: Annotated[
-        str, typer.Option(help="Prompt length, prefix included: N or MIN:MAX.")
-    ],
-    output_tokens: Annotated[str, typer.Option(help="Reply length: N or MIN:MAX.")],
-    requests: Annotated[int, typer.Option(help="How many requests to measure.")],
+    input_tokens: Annotated[str | None, typer.Option(help="With the prefix: N or MIN:MAX.")] = None,
+    output_tokens: Annotated[str | None, typer.Option(help="Reply length: N or MIN:MAX.")] = None,
+    requests: Annotated[int | None, typer.Option(help="How many requests to measure.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Replay this file instead.")] = None,
+    trace_start: Annotated[float, typer.Option(help="Seconds into the trace to begin at.")] = 0,
+    trace_seconds: Annotated[float | None, typer.Option(help="How much of it to replay.")] = None,
+    trace_speed: Annotated[float, typer.Option(help="2 replays it twice as fast.")] = 1,
     model: Annotated[str | None, typer.Option(help="Default: the server's first model.")] = None,
     api: Annotated[str, typer.Option(help="completions or chat.")] = "completions",
     prefix_tokens: Annotated[int, typer.Option(help="Opening that all prompts share.")] = 0,
@@ -42,9 +39,19 @@ def bench(
 
     An API key is read from VLLM_API_KEY or OPENAI_API_KEY.
     """
-    load = Load(
-        _length("--input-tokens", input_tokens),
-        _length("--output-tokens", output_tokens),
+    if trace and not (input_tokens or output_tokens):
+        from tunelab.traces.reading import read_trace
+
+        shape = read_trace(trace, start=trace_start, seconds=trace_seconds, speed=trace_speed)
+    elif trace or not (input_tokens and output_tokens) or requests is None:
+        raise SettingsError("Give --input-tokens, --output-tokens and --requests, or else --trace.")
+    elif (trace_start, trace_seconds, trace_speed) != (0, None, 1):
+        raise SettingsError("--trace-start, --trace-seconds and --trace-speed need --trace.")
+    else:
+        shape = Load(
+            _length("--input-tokens", input_tokens), _length("--output-tokens", output_tokens)
+        )
+    load = shape.replace(
         requests=requests,
         concurrency=concurrency,
         rate=rate,
@@ -57,30 +64,37 @@ def bench(
     if out:
         _check_writable(out)
 
+    from tunelab.cli.summaries import run_as_json, run_as_text
     from tunelab.client.endpoint import Endpoint
     from tunelab.client.runner import measure
     from tunelab.results.storage import write_runs
 
     caption = "Measuring" if sys.stderr.isatty() else None
     run = measure(Endpoint.parse(url), load, model=model, progress=caption)
-    print(json.dumps(_as_json(run), indent=2) if as_json else _as_text(run))
+    print(json.dumps(run_as_json(run), indent=2) if as_json else run_as_text(run))
     if out:
         write_runs(out, [run])
     raise typer.Exit(0 if run.summary()["completed"] else 1)
 
 
 def show(
-    files: Annotated[list[Path], typer.Argument(help="Result files or recordings.")],
+    files: Annotated[list[Path], typer.Argument(help="Result files, recordings or traces.")],
     as_json: Json = False,
 ) -> None:
-    """Summarise saved runs. With --json: a list, one summary per run."""
-    from tunelab.results.storage import read_runs
+    """Summarise saved runs and traces. With --json: a list, one summary for each."""
+    from tunelab.cli.summaries import run_as_json, run_as_text, trace_as_json, trace_as_text
+    from tunelab.results.storage import is_parquet, read_runs
+    from tunelab.traces.reading import open_trace
 
-    runs = [run for file in files for run in read_runs(file)]
-    if as_json:
-        print(json.dumps([_as_json(run) for run in runs], indent=2))
-    else:
-        print("\n\n".join(map(_as_text, runs)))
+    shown = []
+    for file in files:
+        if is_parquet(file):
+            shown += [(run_as_json(run), run_as_text(run)) for run in read_runs(file)]
+        else:
+            trace = open_trace(file)
+            shown.append((trace_as_json(trace), trace_as_text(trace)))
+    summaries, texts = zip(*shown, strict=True) if shown else ((), ())
+    print(json.dumps(summaries, indent=2) if as_json else "\n\n".join(texts))
 
 
 def _length(option: str, text: str) -> Length:
@@ -98,33 +112,3 @@ def _check_writable(path: Path) -> None:
         raise FileError(f"--out names a file, and {path} is a folder.")
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise FileError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
-
-
-def _as_json(run: "Run") -> dict[str, Any]:
-    from dataclasses import asdict
-
-    about = {"label": run.label, "load": repr(run.load), "provenance": asdict(run.provenance)}
-    return run.summary() | about
-
-
-def _as_text(run: "Run") -> str:
-    summary = run.summary()
-
-    def cell(key: str) -> str:
-        return f"{'-' if summary[key] is None else format(summary[key], '.2f'):>11}"
-
-    lines = [
-        f"{run.label} [{run.provenance}]",
-        repr(run.load),
-        f"{summary['completed']} completed, {summary['failed']} failed in "
-        f"{summary['duration']:.2f} s: {summary['request_throughput']:.2f} requests/s, "
-        f"{summary['output_throughput']:.1f} output tokens/s",
-        "(ms)" + "".join(f"{name:>11}" for name in _STATISTICS),
-        *(
-            f"{name.upper():<4}" + "".join(cell(f"{stat}_{name}_ms") for stat in _STATISTICS)
-            for name in _LATENCIES
-        ),
-        *(f"Warning: {warning}" for warning in summary["warnings"]),
-    ]
-    # A server's words must not reach the terminal as control codes.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)

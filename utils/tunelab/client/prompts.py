@@ -36,11 +36,13 @@ class Prompts:
         # No seed: a replayed prompt is answered from the prefix cache, and looks too fast.
         self._random = np.random.default_rng(load.seed if load.reuse_prompts else None)
         self._prefix = self._random.integers(*_TOKEN_IDS, load.prefix_tokens)
+        self._salt = int(self._random.integers(2**63))
 
     def body(self, planned: Planned, dialect: Dialect, *, warmup: bool = False) -> bytes:
         random = np.random.default_rng() if warmup else self._random
-        own = random.integers(*_TOKEN_IDS, planned.input_tokens - len(self._prefix))
-        ids = np.concatenate([self._prefix, own]).tolist()
+        shared = np.concatenate([self._prefix, *map(self._block, planned.hash_ids)])
+        own = random.integers(*_TOKEN_IDS, max(0, planned.input_tokens - len(shared)))
+        ids = np.concatenate([shared, own])[: planned.input_tokens].tolist()
         prompt = ids if dialect.token_ids else " ".join(WORDS[i % len(WORDS)] for i in ids)
         body: dict[str, Any] = {
             "model": self._model,
@@ -56,3 +58,9 @@ class Prompts:
         else:
             body["prompt"] = prompt
         return json.dumps(body, separators=(",", ":")).encode()
+
+    def _block(self, hash_id: int) -> np.ndarray:
+        """The tokens that one of a trace's hash ids stands for in this run."""
+        assert self._load.trace
+        random = np.random.default_rng([self._salt, hash_id])
+        return random.integers(*_TOKEN_IDS, self._load.trace.block_tokens)

@@ -57,6 +57,8 @@ def measure(
 
 def _most_open(load: Load) -> int:
     """An open loop piles up requests until they time out."""
+    if load.trace:
+        return min(load.count, load.concurrency or load.trace.most_within(load.timeout))
     piled_up = math.ceil(load.rate * load.timeout) if load.rate else load.count
     return min(load.count, load.concurrency or piled_up)
 

@@ -12,9 +12,12 @@ class Planned:
     input_tokens: int
     output_tokens: int
     at_s: float | None  # None in a closed loop: whenever a user is free
+    hash_ids: tuple[int, ...] = ()
 
 
 def plan(load: Load) -> list[Planned]:
+    if load.trace:
+        return [Planned(i, o, load.delay + at, ids) for at, i, o, ids in load.trace.arrivals]
     # Separate streams, so that a change of lengths leaves the arrivals as they were.
     for_inputs, for_outputs, for_gaps = np.random.default_rng(load.seed).spawn(3)
     inputs = for_inputs.integers(*bounds(load.input_tokens), load.count, endpoint=True).tolist()
@@ -29,5 +32,8 @@ def plan(load: Load) -> list[Planned]:
 
 
 def plan_warmup(load: Load) -> list[Planned]:
+    if load.trace:
+        _, input_tokens, output_tokens, _ = load.trace.arrivals[0]
+        return [Planned(input_tokens, output_tokens, None)] * load.warmup
     longest = Planned(bounds(load.input_tokens)[1], bounds(load.output_tokens)[1], None)
     return [longest] * load.warmup

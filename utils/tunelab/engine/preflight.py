@@ -8,7 +8,7 @@ from tunelab import memory
 from tunelab.engine.machine import usable_cores
 from tunelab.errors import SettingsError
 from tunelab.specs.hardware import Machine
-from tunelab.specs.load import Load, Mix, bounds, parts_of
+from tunelab.specs.load import Load, Mix, longest_request, parts_of
 from tunelab.specs.models import built_in, find_shape
 from tunelab.specs.server import Server
 from tunelab.specs.versions import COURSE_VERSION, Release
@@ -55,7 +55,7 @@ def adapt(server: Server, machine: Machine, release: Release) -> Server:
 def check_load(server: Server, load: Load | Mix) -> None:
     limit = server.max_model_len or (server.shape and server.shape.max_position_embeddings)
     for part in parts_of(load).values():
-        longest = bounds(part.input_tokens)[1] + bounds(part.output_tokens)[1]
+        longest = longest_request(part)
         if limit and longest > limit:
             raise SettingsError(
                 f"A request of {part!r} takes up to {longest} tokens, and the server allows "
@@ -78,6 +78,8 @@ def variables(server: Server, machine: Machine, release: Release) -> dict[str, s
     inherited = {name: value for name, value in os.environ.items() if name not in dropped}
     defaults = {"VLLM_NO_USAGE_STATS": "1"}
     if not machine.gpus:
+        # If this is set but empty, 0.9.2 expects a GPU later and keeps Triton, which breaks V1.
+        inherited.pop("CUDA_VISIBLE_DEVICES", None)
         cores, ranks = usable_cores(), server.tensor_parallel_size
         defaults |= {"VLLM_CPU_KVCACHE_SPACE": "1", "TORCHDYNAMO_DISABLE": "1"}  # GiB; no compiler
         if ranks > 1:

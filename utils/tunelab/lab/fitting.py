@@ -13,6 +13,7 @@ from tunelab.specs.hardware import Machine
 from tunelab.specs.load import Length, Load, Mix, bounds, parts_of
 from tunelab.specs.models import built_in
 from tunelab.specs.server import Server
+from tunelab.specs.trace import Arrival, Trace
 
 CPU_MODEL = "smollm2-135m"
 CPU_DIVISOR = 8
@@ -33,6 +34,9 @@ class Fitted:
         return Mix(**parts) if isinstance(load, Mix) else parts[""]
 
     def _shrunk(self, load: Load) -> Load:
+        if load.trace:
+            return self._thinned(load, load.trace)
+
         def length(tokens: Length) -> Length:
             shortest, longest = (math.ceil(end / self.divisor) for end in bounds(tokens))
             return shortest if shortest == longest else (shortest, longest)
@@ -44,6 +48,14 @@ class Fitted:
             rate=load.rate and load.rate / self.divisor,
             **_divided(load, self.divisor, "requests", "concurrency"),
         )
+
+    def _thinned(self, load: Load, trace: Trace) -> Load:
+        arrivals = tuple(
+            Arrival(at, math.ceil(i / self.divisor), math.ceil(o / self.divisor), ids)
+            for at, i, o, ids in trace.arrivals[:: self.divisor]
+        )
+        smaller = Trace(trace.name, arrivals, math.ceil(trace.block_tokens / self.divisor))
+        return Load._replaying(smaller, load).replace(**_divided(load, self.divisor, "concurrency"))
 
 
 def fit(server: Server, machine: Machine, *, random_weights: bool = False) -> Fitted:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,6 +72,15 @@ def read_runs(path: str | Path) -> Runs:
         return Runs(_from_row(table, index) for index in range(len(table)))
     except (OSError, pa.ArrowException, ValueError, LookupError, TypeError) as error:
         raise FileError(f"{path} is damaged: {error}") from None
+
+
+def is_parquet(path: Path) -> bool:
+    """By its name or its first bytes, so that a damaged result is still reported as one."""
+    if path.suffix == ".parquet" or not path.is_file():  # a pipe can be read only once
+        return path.suffix == ".parquet"
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+    return False
 
 
 def read_header(path: Path) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """A load: which requests are sent, and when."""
 
 import math
-from dataclasses import KW_ONLY, asdict, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
 
 from tunelab.errors import SettingsError
+from tunelab.specs.trace import Trace
 from tunelab.specs.values import call_text, non_default, one_of, positive, whole
 
 Length = int | tuple[int, int]
@@ -27,6 +28,7 @@ class Load:
     lengths and arrivals. Prompts are new on every run, unless `reuse_prompts` asks otherwise.
     They are token ids, of an exact length, unless `text_prompts` or the chat `api` asks for words.
     `delay` holds the load back, and `timeout` bounds each request, both in seconds.
+    `trace` is set by `read_trace`, and then gives the arrivals and lengths.
     """
 
     input_tokens: Length
@@ -43,6 +45,7 @@ class Load:
     text_prompts: bool = False
     delay: float = 0.0
     timeout: float = 600.0
+    trace: Trace | None = None
 
     def __post_init__(self) -> None:
         clean: dict[str, Any] = {
@@ -67,10 +70,14 @@ class Load:
                 f"cannot exceed it. Use prefix_tokens={shortest} or less, or longer prompts."
             )
         sent = self.count + self.warmup
-        if max(self.count, self.warmup) > MAX_REQUESTS or sent * longest > MAX_PROMPT_TOKENS:
+        tokens = sent * longest
+        if self.trace:
+            self._check_replay(self.trace)
+            tokens = sum(each.input_tokens for each in self.trace.arrivals) + self.warmup * longest
+        if max(self.count, self.warmup) > MAX_REQUESTS or tokens > MAX_PROMPT_TOKENS:
             raise SettingsError(
                 f"One load holds at most {MAX_REQUESTS:,} requests and {MAX_PROMPT_TOKENS:,} "
-                f"prompt tokens; this one asks for {sent:,} of up to {longest:,} tokens."
+                f"prompt tokens; this one asks for {sent:,}, with up to {tokens:,} tokens."
             )
 
     def __repr__(self) -> str:
@@ -79,6 +86,8 @@ class Load:
     @property
     def count(self) -> int:
         """How many requests are measured: by default two per user, or five seconds of arrivals."""
+        if self.trace:
+            return len(self.trace.arrivals)
         if self.requests:
             return self.requests
         return math.ceil(self.rate * _SECONDS) if self.rate else _ROUNDS * (self.concurrency or 1)
@@ -86,6 +95,18 @@ class Load:
     def replace(self, **changes: Any) -> "Load":
         """A copy with some fields changed."""
         return replace(self, **changes)
+
+    @classmethod
+    def _replaying(cls, trace: Trace, like: "Load | None" = None) -> "Load":
+        return replace(like or cls(1, 1), **_ranges(trace), trace=trace)
+
+    def _check_replay(self, trace: Trace) -> None:
+        fixed = _ranges(trace) | {"requests": None, "rate": None, "prefix_tokens": 0}
+        if changed := [name for name, value in fixed.items() if getattr(self, name) != value]:
+            raise SettingsError(
+                f"A trace gives its own arrivals and lengths, so {changed[0]} cannot be set. "
+                "Choose a part of it, or its pace, with start, seconds and speed."
+            )
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -113,13 +134,37 @@ def bounds(length: Length) -> tuple[int, int]:
 
 
 def load_to_dict(load: Load | Mix, *, defaults: bool = True) -> dict[str, Any]:
-    fields = asdict if defaults else non_default
-    return {name: fields(part) for name, part in parts_of(load).items()}
+    """Without `defaults` it only names the load, so a trace is stood for by its digest."""
+    parts = {}
+    for name, part in parts_of(load).items():
+        parts[name] = dict(vars(part)) if defaults else non_default(part)
+        if trace := part.trace:
+            whole_trace = {field.name: getattr(trace, field.name) for field in fields(trace)}
+            parts[name]["trace"] = whole_trace if defaults else trace.digest
+    return parts
 
 
 def load_from_dict(parts: dict[str, Any]) -> Load | Mix:
-    loads = {name: Load(**fields) for name, fields in parts.items()}
+    loads = {}
+    for name, saved in parts.items():
+        trace: Any = saved.get("trace") and Trace.from_dict(saved["trace"])
+        loads[name] = Load(**saved | {"trace": trace})
     return loads[""] if "" in loads else Mix(**loads)
+
+
+def _ranges(trace: Trace) -> dict[str, Any]:
+    _, inputs, outputs, _ = zip(*trace.arrivals, strict=True)
+    return {
+        "input_tokens": (min(inputs), max(inputs)),
+        "output_tokens": (min(outputs), max(outputs)),
+    }
+
+
+def longest_request(load: Load) -> int:
+    """Prompt and reply together, in tokens."""
+    if load.trace:
+        return max(each.input_tokens + each.output_tokens for each in load.trace.arrivals)
+    return bounds(load.input_tokens)[1] + bounds(load.output_tokens)[1]
 
 
 def _length(name: str, value: object) -> Length:

@@ -1,0 +1,1 @@
+"""Reading traces of real traffic, as people save them."""
