@@ -49,6 +49,8 @@ def trace(tmp_path):
         "Traffic, last week\n\n" + CLEAN.replace("\n", "\n\n") + ",,\n",
         CLEAN.replace("1200", '"1,200"').replace(",30,", ",30.0,"),
         "Output Tokens,user,Time (ms),Prompt Tokens\n2,c,62500,40\n10,a,1000,1200\n8,b,1250,30\n",
+        rows(1000, '"1,000.25"', '"1.061,5"'),
+        CLEAN + "# exported on Monday\n",
         rows(1700000000, 1700000000.25, 1700000061.5),
         rows(1700000000000, 1700000000250, 1700000061500),
         dated("2023-11-16 "),
@@ -74,6 +76,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(trace, text):
     [
         ("", "it is empty"),
         (PLAIN, "no requests"),
+        (CLEAN.replace("0.25", "#DIV/0!"), "line 3: '#DIV/0!'"),
         ('{\n  "completed": 3\n}', "one JSON document"),
         ("0,10,2\n", "header with columns such as"),
         (CLEAN.encode("utf-16"), "Save a trace as CSV UTF-8"),

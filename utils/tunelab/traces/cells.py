@@ -42,6 +42,7 @@ def is_number(cell: Cell) -> bool:
 
 def seconds(cells: Sequence[Cell], unit_s: float | None) -> list[float]:
     """Times since the earliest. With no `unit_s`, numbers are seconds, or Unix time in any unit."""
+    cells = [_ungrouped(cell) for cell in cells]
     if not is_number(cells[0]):
         return _dates(cells)
     for cell in cells:
@@ -54,6 +55,14 @@ def seconds(cells: Sequence[Cell], unit_s: float | None) -> list[float]:
     first = min(values)
     unit = unit_s or next((unit for least, unit in _EPOCH_UNITS if first > least), 1.0)
     return [round((value - first) * unit, 6) for value in values]
+
+
+def _ungrouped(cell: Cell) -> Cell:
+    """With two kinds of separator, as in 1.300,75, the last can only be the decimal one."""
+    match = re.fullmatch(r"(.+)([.,])(\d+)", cell.text)
+    if match and (grouped := _GROUPED.fullmatch(match[1])) and grouped[1] != match[2]:
+        return Cell(cell.line, f"{match[1].replace(grouped[1], '')}.{match[3]}")
+    return cell
 
 
 def _dates(cells: Sequence[Cell]) -> list[float]:

@@ -18,6 +18,7 @@ _HEADER_WITHIN = 20  # lines, which leaves room for a title and notes
 _TIME = re.compile(r"(?:timestamp|time|arrivaltime|arrival|arrivedat)(s|seconds|ms|milliseconds)?")
 _INPUT = re.compile(r"(?:num)?(?:context|input|prompt|prefill)(?:tokens|length|len)?")
 _OUTPUT = re.compile(r"(?:num)?(?:generated|output|completion|decode)(?:tokens|length|len)?")
+_COMMENT = "# "  # with its space: "#DIV/0!" is a spreadsheet's error, and must be reported
 _WANTED = "columns such as arrival_time, input_tokens and output_tokens"
 
 
@@ -50,7 +51,8 @@ def open_trace(path: Path) -> Trace:
                 "it is one JSON document. A trace is CSV or JSON Lines, and a result is the "
                 "Parquet file that `tunelab bench --out` writes."
             )
-        rows, unit_s = (list(_json_rows(lines)), 1e-3) if opening[0] == "{" else _csv_rows(lines)
+        is_json = any(line.lstrip().startswith("{") for line in lines[:_HEADER_WITHIN])
+        rows, unit_s = (list(_json_rows(lines)), 1e-3) if is_json else _csv_rows(lines)
         if not rows:
             raise ValueError("it has a header but no requests.")
         arrivals = [
@@ -114,7 +116,7 @@ def _csv_rows(lines: list[str]) -> tuple[list[_Row], float | None]:
     rows, reader = [], csv.reader(lines[at + 1 :], delimiter=delimiter, skipinitialspace=True)
     for raw in reader:
         cells, line = [text.strip() for text in raw], at + 1 + reader.line_num
-        if not any(cells) or cells[0].startswith("#") or raw == header:
+        if not any(cells) or cells[0].startswith(_COMMENT) or raw == header:
             continue
         if len(cells) <= max(places) or any(cells[len(header) :]):
             raise ValueError(f"line {line} has {len(cells)} cells, and the header {len(header)}.")
@@ -139,7 +141,7 @@ def _unit(names: list[str], rows: list[_Row]) -> float | None:
 
 def _json_rows(lines: list[str]) -> Iterator[_Row]:
     for line, text in enumerate(lines, 1):
-        if not text.strip():
+        if not text.strip() or text.startswith(_COMMENT):
             continue
         try:
             fields = {_plain(name): value for name, value in json.loads(text).items()}
