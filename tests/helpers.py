@@ -53,4 +53,5 @@ def executed(lesson, out, target):
 
 def printed(notebook):
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
-    return "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
+    # A kernel may cut printed text anywhere, so its pieces are joined with nothing between.
+    return "".join(o.get("text") or o.get("data", {}).get("text/plain", "") + "\n" for o in outputs)
