@@ -3,7 +3,8 @@
     python benchmarks/compare_clients.py --url http://127.0.0.1:8000 --model M --out comparison.json
 
 The clients take turns, in an order that is reversed every other round. The server's own histograms
-are read around each run, as a third opinion.
+are read around each run, as a third opinion. `vllm bench serve` sends text and opens a connection
+for each request, so our client also runs with those two habits, to show what each costs.
 """
 
 import argparse
@@ -11,9 +12,12 @@ import json
 import subprocess
 import tempfile
 import urllib.request
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import aiohttp
+import numpy as np
 import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -47,7 +51,7 @@ def scrape(url: str) -> dict[str, float]:
 
 
 def server_means(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
-    """Mean latencies between two scrapes, by the engine's clock; each client's warm-up is in."""
+    """Mean latencies between two scrapes, by the engine's clock; any warm-up is in."""
     grown = {name: value - before.get(name, 0) for name, value in after.items()}
     return {
         key: 1000 * grown[f"{name}_sum"] / grown[f"{name}_count"]
@@ -55,13 +59,17 @@ def server_means(before: dict[str, float], after: dict[str, float]) -> dict[str,
     }
 
 
-def ours(args: argparse.Namespace, load: Load) -> dict[str, Any]:
-    return measure(Endpoint.parse(args.url), load, model=args.model).summary()
+class Reconnecting(Endpoint):
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
 
 
-def ours_with_text(args: argparse.Namespace, load: Load) -> dict[str, Any]:
-    """`vllm bench serve` sends text, so this arm shows what the server's tokenizer costs."""
-    return ours(args, load.replace(text_prompts=True))
+def ours(
+    args: argparse.Namespace, load: Load, *, text: bool = False, reconnect: bool = False
+) -> dict[str, Any]:
+    endpoint = (Reconnecting if reconnect else Endpoint).parse(args.url)
+    run = measure(endpoint, load.replace(text_prompts=text), model=args.model, warm=True)
+    return run.summary() | {"ttfts": run.requests.ttft_ms / 1000}
 
 
 def theirs(args: argparse.Namespace, load: Load) -> dict[str, Any]:
@@ -81,11 +89,20 @@ def theirs(args: argparse.Namespace, load: Load) -> dict[str, Any]:
             "result-filename": result,
         }
         flags = [f"--{name}={value}" for name, value in options.items()]
-        switches = ["--ignore-eos", "--save-result", "--disable-tqdm"]
+        switches = ["--ignore-eos", "--save-result", "--save-detailed", "--disable-tqdm"]
         command = [args.vllm, "bench", "serve", *flags, *switches]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         summary: dict[str, Any] = json.loads(result.read_text())
         return summary
+
+
+CLIENTS = {
+    "tunelab": ours,
+    "tunelab, text": partial(ours, text=True),
+    "tunelab, reconnecting": partial(ours, reconnect=True),
+    "tunelab, text, reconnecting": partial(ours, text=True, reconnect=True),
+    "vllm bench serve": theirs,
+}
 
 
 def table(rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -101,20 +118,23 @@ def main() -> None:
     parser.add_argument("--vllm", default="vllm", help="the executable that has `bench serve`")
     parser.add_argument("--concurrency", type=int, nargs="+", default=[1, 32, 256])
     parser.add_argument("--tokens", type=int, nargs=2, default=[512, 128], metavar=("IN", "OUT"))
+    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=list(CLIENTS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--about", default="", help="the server and hardware, kept with the rows")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    clients = [("tunelab", ours), ("tunelab, text", ours_with_text), ("vllm bench serve", theirs)]
+    measure(Endpoint.parse(args.url), Load(*args.tokens, requests=1, warmup=0), model=args.model)
     rows: list[dict[str, Any]] = []
     for turn in range(args.rounds):
         for concurrency in args.concurrency:
-            for name, client in clients[:: -1 if turn % 2 else 1]:
+            for name in args.clients[:: -1 if turn % 2 else 1]:
                 load = Load(*args.tokens, concurrency=concurrency, seed=len(rows))
                 before = scrape(args.url)
-                summary = client(args, load)
+                summary = CLIENTS[name](args, load)
                 row = {"client": name, "concurrency": concurrency, "round": turn + 1}
                 row |= {key: summary[key] for key in KEYS}
+                opening, later = np.split(1000 * np.asarray(summary["ttfts"]), [concurrency])
+                row |= {"opening_ttft_ms": opening.mean(), "later_ttft_ms": later.mean()}
                 rows.append(row | server_means(before, scrape(args.url)))
                 print(rows[-1], flush=True)
                 args.out.write_text(

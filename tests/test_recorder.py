@@ -74,11 +74,11 @@ def test_one_folder_holds_one_gpu(stub, record, tmp_path):
     assert "Record into a new folder" in record().stdout and len(stub.starts()) == 2
 
 
-def test_the_course_has_no_stray_recording_and_lacks_only_the_rank_shares():
+def test_the_course_has_no_stray_recording_and_lacks_none():
     asked = [each for lesson in find_lessons() for each in experiments_of(lesson)]
     wanted = {SHIPPED.path(e) for each in asked for e in (each, Start(each.server))}
     assert set(SHIPPED.files()) <= wanted
-    assert all(server.one_rank_of > 1 for server in recorder.missing(asked, SHIPPED))
+    assert recorder.missing(asked, SHIPPED) == {}
     assert all(e.repeats == 3 for e in asked if isinstance(e, Measurement) and not e.fresh)
 
 

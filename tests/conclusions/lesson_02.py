@@ -29,8 +29,10 @@ def conclusions(says, near, lesson):
     says("15% above the earlier mean", round(100 * drift / lesson.values.mean()) == 15)
     says("far outside its interval", drift > 3 * lesson.half_width)
     says("more than three times smaller", busiest["p99_itl_ms"] > 3 * busiest["p99_tpot_ms"])
-    means = lesson.comparison.groupby(["concurrency", "client"]).mean(numeric_only=True)
-    says("within 1% of the server's", near(means.mean_itl_ms, means.server_itl_ms, 0.01).all())
-    ratio = means.loc[256, "tunelab"] / means.loc[256, "vllm bench serve"]
-    says("throughputs differ by 9%", round(ratio.output_throughput, 2) == 1.09)
-    says("TTFTs by a factor of two", round(1 / ratio.median_ttft_ms) == 2)
+    clients = lesson.clients.droplevel("origin")
+    ours, theirs = clients.loc["tunelab"], clients.loc["vllm bench serve"]
+    says("the server was equally fast", near(ours.server_e2el_ms, theirs.server_e2el_ms, 0.005))
+    says("3% less throughput", round(theirs.output_throughput / ours.output_throughput, 2) == 0.97)
+    extra = clients.outside_ms - ours.outside_ms
+    says("about 180 ms longer", round(extra["vllm bench serve"], -1) == 180)
+    says("ours lose nearly as much", 0.85 < extra["tunelab, reconnecting"] / extra.max() < 1)

@@ -16,19 +16,15 @@ def conclusions(says, near, lesson):
         "about 2.4 times",
         round(table.request_throughput[1920] / table.request_throughput[0], 1) == 2.4,
     )
-    four, eight = (row for _, row in lesson.squeezed.summary(*lesson.shown).iterrows())
-    metrics = lesson.all_eight.metrics
-    everyone = metrics[metrics.running == 8]
-    says(
-        "All eight start, and the cache is soon more than 80% full",
-        everyone.kv_cache_usage.max() > 0.8,
-    )
-    says("Four are stopped", metrics.waiting.max() == eight.preemptions == 4)
-    says("The gauge never shows 100%", metrics.kv_cache_usage.max() < 1)
-    says(
-        "the counter rises late",
-        metrics.preemptions[metrics.waiting.idxmax()] == metrics.preemptions[0],
-    )
-    says("there are no preemptions", four.preemptions == 0 < eight.preemptions)
-    says("no request fails", eight.failed == 0)
-    says("over ten times the median", eight.max_itl_ms > 10 * eight.median_itl_ms)
+    half, whole = (row for _, row in lesson.squeezed.summary(*lesson.shown).iterrows())
+    metrics = lesson.all_at_once.metrics
+    says("All 48 start", metrics.running.max() == 48)
+    says("after about two seconds", round(metrics.time_s[metrics.kv_cache_usage > 0.97].min()) == 2)
+    says("17 are stopped and not 16", whole.preemptions == 48 - (1536 - 1) // (768 // 16) == 17)
+    counted = metrics.time_s[metrics.preemptions > metrics.preemptions[0]].min()
+    says("it rises seconds late", metrics.waiting[metrics.time_s.between(2, counted - 2)].max() > 0)
+    says("there are no preemptions", half.preemptions == 0)
+    says("no request fails", whole.failed == 0)
+    says("a little higher", 1 < whole.output_throughput / half.output_throughput < 1.15)
+    says("the median gap stays ordinary", near(whole.median_itl_ms, half.median_itl_ms, 0.15))
+    says("for over three seconds", 3000 < whole.max_itl_ms < 4000)

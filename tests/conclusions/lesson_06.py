@@ -9,6 +9,11 @@ def conclusions(says, near, lesson):
     split = lesson.curves.ratio("output_throughput", "TP=2", over="TP=1")
     says("Two ranks are no faster here", (split.low < 1).all())
     says("about a fifth slower", near(split.ratio.iloc[0], 0.8))
+    tpot, ttft = lesson.alone.median_tpot_ms, lesson.alone.median_ttft_ms
+    says("only from 23 ms to 14 ms", tpot.round().tolist()[::2] == [23, 14])
+    slope, fixed = lesson.np.polyfit(lesson.alone.weights_gib, tpot, 1)
+    says("about 0.36 ms to read, and some 11 ms", (round(slope, 2), round(fixed)) == (0.36, 11))
+    says("hardly moves at all", near(ttft.min(), ttft.max()))
     small, big = (
         rows.set_index("tensor_parallel_size")
         for _, rows in lesson.vllm.groupby("model", sort=False)

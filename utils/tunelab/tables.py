@@ -25,9 +25,14 @@ def published(name: str) -> pd.DataFrame:
     return table
 
 
-def client_comparison() -> pd.DataFrame:
-    """Our client and `vllm bench serve`, taking turns on one H100 server: one row per run."""
-    saved = json.loads((DATA / "client_comparison.json").read_bytes())
+def client_comparison(*, habits: bool = False) -> pd.DataFrame:
+    """Our client and `vllm bench serve`, taking turns on one H100 server: one row per run.
+
+    `habits` gives the comparison on a second machine, in which our client also ran with the
+    other's habits, and the server's own TTFT and E2EL were read.
+    """
+    name = "client_habits.json" if habits else "client_comparison.json"
+    saved = json.loads((DATA / name).read_bytes())
     table = pd.DataFrame(saved["runs"]).assign(origin="recorded")
     table.attrs = {"origin": saved["about"].replace("measured:", "recorded:")}
     return table
