@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: lab live test test-live lint outputs lock
+.PHONY: lab live test test-live lint outputs calibration lock
 
 lab: $(READY)  ## Open the course, answered from recordings
 	$(BIN)/tunelab lab
@@ -27,6 +27,10 @@ lint: $(READY)
 outputs: $(READY)  ## Save new outputs in the notebooks, after a change to one
 	TUNELAB_TARGET=recorded $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb notebooks/solutions/*.ipynb
+
+calibration: $(READY)  ## Fit the simulator again, and measure its error on the other recordings
+	$(BIN)/tunelab calibrate --out data/calibration $$(grep -v '^#' data/calibration/fit.txt)
+	$(BIN)/python benchmarks/simulator_error.py --write
 
 lock:  ## Pin everything that pyproject.toml needs
 	$(BIN)/uv pip compile -q pyproject.toml --extra test --universal --python-version 3.11 \

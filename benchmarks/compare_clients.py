@@ -12,6 +12,7 @@ import json
 import subprocess
 import tempfile
 import urllib.request
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,7 @@ def theirs(args: argparse.Namespace, load: Load) -> dict[str, Any]:
         return summary
 
 
-CLIENTS = {
+CLIENTS: dict[str, Callable[[argparse.Namespace, Load], dict[str, Any]]] = {
     "tunelab": ours,
     "tunelab, text": partial(ours, text=True),
     "tunelab, reconnecting": partial(ours, reconnect=True),

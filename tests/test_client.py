@@ -13,8 +13,8 @@ from tunelab.client.endpoint import Endpoint
 from tunelab.client.events import parse
 from tunelab.client.monitors import parse_metrics
 from tunelab.client.runner import measure
-from tunelab.client.schedule import plan
 from tunelab.client.stream import RawReply
+from tunelab.specs.schedule import plan
 
 
 def parsed(*reads):

@@ -15,6 +15,9 @@ from tunelab.specs.server import Server
 if TYPE_CHECKING:
     from tunelab.exercises import check
     from tunelab.lab.lab import Lab
+    from tunelab.predict.search import tune
+    from tunelab.predict.simulator import simulate, simulate_steps
+    from tunelab.results.goal import Goal
     from tunelab.results.run import Run
     from tunelab.results.runs import Runs
     from tunelab.results.storage import read_runs
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Goal",
     "Lab",
     "Load",
     "Mix",
@@ -34,16 +38,23 @@ __all__ = [
     "model_shape",
     "read_runs",
     "read_trace",
+    "simulate",
+    "simulate_steps",
+    "tune",
 ]
 
 # Imported on first use, so that `tunelab --help` does not wait for pandas.
 _LAZY = {
+    "Goal": "results.goal",
     "Lab": "lab.lab",
     "Run": "results.run",
     "Runs": "results.runs",
     "check": "exercises",
     "read_runs": "results.storage",
     "read_trace": "traces.reading",
+    "simulate": "predict.simulator",
+    "simulate_steps": "predict.simulator",
+    "tune": "predict.search",
 }
 
 

@@ -5,6 +5,7 @@ from tunelab.specs.models import ModelShape
 __all__ = ["GIB", "bytes_per_value", "kv_bytes_per_token", "weight_bytes"]
 
 GIB = 2**30
+_INT4_BYTES = 0.5 + 2.5 / 128  # each group of 128 weights also has a scale and a zero point
 
 
 def bytes_per_value(dtype: str | None) -> int:
@@ -15,9 +16,10 @@ def bytes_per_value(dtype: str | None) -> int:
 
 
 def weight_bytes(shape: ModelShape, dtype: str | None = None, *, ranks: int = 1) -> int:
-    """Weights on each of `ranks` GPUs. With "fp8", the embeddings stay in 16 bits, as in vLLM."""
-    share, width = shape.rank_share(ranks), bytes_per_value(dtype)
-    return share.layer_parameters * width + share.embedding_parameters * max(2, width)
+    """Weights on each of `ranks` GPUs. With "fp8" or "int4", the embeddings stay in 16 bits."""
+    share = shape.rank_share(ranks)
+    width = _INT4_BYTES if dtype == "int4" else bytes_per_value(dtype)
+    return int(share.layer_parameters * width + share.embedding_parameters * max(2, width))
 
 
 def kv_bytes_per_token(shape: ModelShape, dtype: str | None = None, *, ranks: int = 1) -> int:

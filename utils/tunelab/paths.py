@@ -7,6 +7,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries data/ and notebooks/ inside the package; a checkout has them at its top.
 _ROOT = _PACKAGE if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 DATA = _ROOT / "data"
+CALIBRATION = DATA / "calibration"
 NOTEBOOKS = _ROOT / "notebooks"
 
 

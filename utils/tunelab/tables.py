@@ -6,9 +6,10 @@ import tomllib
 import pandas as pd
 
 from tunelab.paths import DATA
+from tunelab.predict.known_error import held_out
 from tunelab.specs.values import one_of
 
-__all__ = ["client_comparison", "published"]
+__all__ = ["client_comparison", "published", "simulator_errors"]
 
 
 def published(name: str) -> pd.DataFrame:
@@ -35,4 +36,11 @@ def client_comparison(*, habits: bool = False) -> pd.DataFrame:
     saved = json.loads((DATA / name).read_bytes())
     table = pd.DataFrame(saved["runs"]).assign(origin="recorded")
     table.attrs = {"origin": saved["about"].replace("measured:", "recorded:")}
+    return table
+
+
+def simulator_errors() -> pd.DataFrame:
+    """The simulator beside the H100 recordings that were kept out of its fit: one row per load."""
+    table = held_out().assign(origin="recorded, simulated")
+    table.attrs = {"origin": "simulated, against recorded: H100 80GB HBM3, random weights"}
     return table

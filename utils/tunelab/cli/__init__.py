@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from tunelab.cli import course, engines, measuring
+from tunelab.cli import course, engines, measuring, predicting
 from tunelab.errors import TunelabError
 
 app = typer.Typer(
-    help="vLLM Tuning Lab: open the course, install engines, and measure servers.",
+    help="vLLM Tuning Lab: open the course, and measure, simulate or tune servers.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they print local variables, which may hold a key
@@ -18,6 +18,9 @@ for command in (course.lab, engines.doctor, course.run, course.record):
     app.command()(command)
 app.command()(measuring.bench)
 app.command()(measuring.show)
+app.command()(predicting.predict)
+app.command()(predicting.tune)
+app.command()(predicting.calibrate)
 app.add_typer(engines.app, name="engine")
 
 

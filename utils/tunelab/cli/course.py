@@ -15,7 +15,8 @@ Lessons = Annotated[
     list[str] | None, typer.Argument(help="Numbers such as 03, or notebooks. Default: all.")
 ]
 TargetName = Annotated[
-    str, typer.Option("--target", envvar="TUNELAB_TARGET", help="recorded, live, or a URL.")
+    str,
+    typer.Option("--target", envvar="TUNELAB_TARGET", help="recorded, simulated, live, or a URL."),
 ]
 Version = Annotated[
     str | None, typer.Option(help='An installed release, or "path" for the vllm on PATH.')

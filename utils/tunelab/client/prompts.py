@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tunelab.client.schedule import Planned
 from tunelab.specs.load import Load
+from tunelab.specs.schedule import Planned
 from tunelab.specs.words import WORDS
 
 # Past the control tokens of common vocabularies, and inside the smallest one that we serve.

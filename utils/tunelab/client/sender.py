@@ -11,9 +11,9 @@ import numpy as np
 
 from tunelab.client.events import Reply, parse
 from tunelab.client.prompts import Dialect, Prompts, dialects
-from tunelab.client.schedule import Planned, plan, plan_warmup
 from tunelab.client.stream import RawReply, send
 from tunelab.specs.load import Load
+from tunelab.specs.schedule import Planned, plan, plan_warmup
 
 _ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
 _REFUSED = (400, 422)

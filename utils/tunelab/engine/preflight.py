@@ -7,14 +7,13 @@ from pathlib import Path
 from tunelab import memory
 from tunelab.engine.machine import usable_cores
 from tunelab.errors import SettingsError
+from tunelab.specs.gpus import AMPERE
 from tunelab.specs.hardware import Machine
 from tunelab.specs.load import Load, Mix, longest_request, parts_of
 from tunelab.specs.models import built_in, find_shape
 from tunelab.specs.server import Server
 from tunelab.specs.versions import COURSE_VERSION, Release
 
-DEFAULT_UTILIZATION = 0.9
-_AMPERE = 8.0  # compute capability from which bfloat16, and V1 in 0.9.2, work
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
@@ -37,11 +36,11 @@ def adapt(server: Server, machine: Machine, release: Release) -> Server:
             f"tensor_parallel_size={ranks} needs {ranks} GPUs, and this machine has "
             f"{len(machine.gpus)}. Use {len(machine.gpus)} or less, or one_rank_of={ranks}."
         )
-    _check_weights_fit(server, machine)
+    _check_weights_fit(server, machine, release)
     gpu = machine.gpus[0]
-    if gpu.compute_capability >= _AMPERE:
+    if gpu.compute_capability >= AMPERE:
         return server
-    too_old = f"{gpu.name} has compute capability {gpu.compute_capability}, below {_AMPERE}"
+    too_old = f"{gpu.name} has compute capability {gpu.compute_capability}, below {AMPERE}"
     if server.engine == "v1" and release.number <= Release(COURSE_VERSION).number:
         raise SettingsError(
             f"{too_old}, so V1 in vLLM {release.version} cannot run on it and V0 cannot be "
@@ -97,9 +96,9 @@ def _check_name(model: str) -> None:
         raise SettingsError(f"No built-in model is called {model!r}. Try: {', '.join(close)}.")
 
 
-def _check_weights_fit(server: Server, machine: Machine) -> None:
+def _check_weights_fit(server: Server, machine: Machine, release: Release) -> None:
     gpu, weights = machine.gpus[0], weights_gib(server)
-    room = gpu.memory_gib * (server.gpu_memory_utilization or DEFAULT_UTILIZATION)
+    room = gpu.memory_gib * (server.gpu_memory_utilization or release.traits.gpu_memory_utilization)
     if weights is None or weights < room:
         return
     assert server.shape

@@ -1,7 +1,6 @@
 """One running `vllm serve`: started, checked against what was asked for, and stopped."""
 
 import json
-import shlex
 import socket
 import tempfile
 import time
@@ -57,17 +56,15 @@ class Serving:
             self.stop()
             raise
         self._workers = self.pids()
-        chosen = [f"{name}={value}" for name, value in server._variables(engine.release).items()]
-        share = f" (one rank of {server.one_rank_of}, no all-reduce)" * (server.one_rank_of > 1)
         provenance = Provenance(
             origin="measured",
-            model=server.model + " fp8" * (server.quantization == "fp8") + share,
+            model=server._described(server.model, server.quantization),
             hardware=machine.describe(server.tensor_parallel_size),
             driver=machine.gpus[0].driver if machine.gpus else None,
             host=f"{machine.cpu}, {machine.cores} cores",
             random_weights=server.random_weights,
             build=build,
-            command=shlex.join([*chosen, "vllm", *arguments]),
+            command=server._line(engine.release, arguments),
             settings=settings,
         )
         self.launch = Launch(log.logger_lines(output), time.monotonic() - began, provenance)

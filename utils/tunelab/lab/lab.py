@@ -14,7 +14,7 @@ from tunelab.lab.connection import Connection
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.host import Host
 from tunelab.lab.recordings import Recordings
-from tunelab.lab.targets import Live, Recorded, Target, Url
+from tunelab.lab.targets import Live, Recorded, Simulated, Target, Url
 from tunelab.paths import recordings_dir
 from tunelab.results.launch import Launch
 from tunelab.results.run import Run
@@ -22,14 +22,16 @@ from tunelab.results.runs import Runs
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.server import Server
 from tunelab.specs.values import one_of, whole
+from tunelab.specs.versions import COURSE_VERSION
 
 
 class Lab:
-    """Answers experiments from a target: "recorded", "live", or the URL of a running server.
+    """Answers experiments from a target: "recorded", "simulated", "live", or a server's URL.
 
     An argument left at None is read from TUNELAB_TARGET, TUNELAB_VLLM_VERSION, TUNELAB_WEIGHTS
     or TUNELAB_MODEL. On the live target, `vllm_version` is an installed release or "path", and
-    `weights` is "real" or "random". On a URL, `model` picks one of the server's models.
+    `weights` is "real" or "random". On a URL, `model` picks one of the server's models. The
+    simulated target takes any `vllm_version`, and a `gpu` as `simulate` does.
     """
 
     def __init__(
@@ -39,7 +41,9 @@ class Lab:
         vllm_version: str | None = None,
         weights: str | None = None,
         model: str | None = None,
+        gpu: str = "h100",
     ) -> None:
+        self._warned: set[str] = set()
         self._kept: dict[Measurement, list[Run]] = {}
         if isinstance(target, Target):
             self._target = target
@@ -49,6 +53,7 @@ class Lab:
             vllm_version or os.environ.get("TUNELAB_VLLM_VERSION"),
             weights or os.environ.get("TUNELAB_WEIGHTS") or "real",
             model or os.environ.get("TUNELAB_MODEL"),
+            gpu,
         )
 
     def __repr__(self) -> str:
@@ -141,7 +146,11 @@ class Lab:
         # Repeats warn alike, in other figures: the most troubled run speaks for the point.
         for worst in sorted(runs, key=_trouble)[-1:]:
             for warning in worst.summary()["warnings"]:
-                print(f"Warning for {worst.label}, {worst.load!r}:\n  {warning}")
+                if worst.provenance.origin != "simulated":
+                    print(f"Warning for {worst.label}, {worst.load!r}:\n  {warning}")
+                elif warning not in self._warned:  # it would be the same for every point
+                    self._warned.add(warning)
+                    print(f"Warning: {warning}")
 
 
 def _trouble(run: Run) -> tuple[int, int]:
@@ -149,11 +158,15 @@ def _trouble(run: Run) -> tuple[int, int]:
     return summary["failed"], len(summary["warnings"])
 
 
-def _open(target: str, vllm_version: str | None, weights: str, model: str | None) -> Target:
+def _open(
+    target: str, vllm_version: str | None, weights: str, model: str | None, gpu: str
+) -> Target:
     one_of("weights", weights, ("real", "random"))
     recordings = Recordings(recordings_dir())
     if target == "recorded":
         return Recorded(recordings)
+    if target == "simulated":
+        return Simulated(recordings, gpu, vllm_version or COURSE_VERSION)
     if target == "live":
         machine = detect()
         if reason := machine.cannot_serve():
@@ -162,7 +175,8 @@ def _open(target: str, vllm_version: str | None, weights: str, model: str | None
         return Live(host, random_weights=weights == "random")
     if "://" not in str(target):
         raise SettingsError(
-            f'The target is "recorded", "live" or a URL like http://127.0.0.1:8000, not {target!r}.'
+            'The target is "simulated", "recorded", "live" or a URL like http://127.0.0.1:8000, '
+            f"not {target!r}."
         )
     return Url(Endpoint.parse(target), model, recordings)
 

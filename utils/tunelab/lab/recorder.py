@@ -96,9 +96,8 @@ def _describe(experiment: Experiment) -> str:
 def _check_same_setup(recordings: Recordings, host: Host) -> None:
     """Lessons compare recordings with each other, so one folder holds one GPU and one release."""
     here = (host.machine.describe(), host.engine.release.version)
-    there = {setup for setup in recordings.setups() if not str(setup[0]).startswith("CPU")}
-    if host.machine.gpus and (others := there - {here}):
-        hardware, version = others.pop()
+    if host.machine.gpus and (there := recordings.gpu_setup()) and there != here:
+        hardware, version = there
         raise SettingsError(
             f"{recordings.folder} was recorded on {hardware} with vLLM {version}, and this is "
             f"{here[0]} with vLLM {here[1]}. Record into a new folder with --out."

@@ -15,6 +15,7 @@ from tunelab.results.launch import Launch
 from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
 from tunelab.results.storage import read_header, read_runs, write_runs
+from tunelab.specs.hardware import one_gpu
 
 _NEAREST = 3
 
@@ -42,12 +43,13 @@ class Recordings:
             _header(path)["repeats"] >= experiment.repeats
         )
 
-    def setups(self) -> set[tuple[str | None, str | None]]:
-        """The (hardware, vLLM version) pairs that the folder's servers ran on."""
-        found = (
-            Provenance.from_dict(_header(p)["provenance"]) for p in self.folder.glob("*/start-*")
-        )
-        return {(p.hardware, p.settings.vllm_version if p.settings else None) for p in found}
+    def gpu_setup(self) -> tuple[str, str] | None:
+        """The GPU and the vLLM release that the folder was recorded with, if it has any yet."""
+        for path in sorted(self.folder.glob("*/start-*")):
+            about = Provenance.from_dict(_header(path)["provenance"])
+            if about.hardware and about.settings and not about.hardware.startswith("CPU"):
+                return one_gpu(about.hardware), about.settings.vllm_version
+        return None
 
     def launch(self, experiment: Start) -> Launch:
         saved = _header(self._existing(experiment))
@@ -81,10 +83,13 @@ class Recordings:
 
     def _existing(self, experiment: Experiment) -> Path:
         if not (path := self.path(experiment)).exists():
-            raise NoRecordingError(self._missing(experiment))
+            raise NoRecordingError(
+                f'{self.lack(experiment)}\nTo measure it yourself, use the target "live" or a URL.'
+            )
         return path
 
-    def _missing(self, experiment: Experiment) -> str:
+    def lack(self, experiment: Experiment) -> str:
+        """Says that the experiment has no recording, and which are the nearest."""
         facts = identity(experiment)
         asked = dict(_flat(facts))
         others = (
@@ -98,10 +103,7 @@ class Recordings:
         what = f"{experiment.load!r} on " if isinstance(experiment, Measurement) else ""
         what = "this request to " if isinstance(experiment, Request) else what
         hint = f" The nearest recordings have:{''.join(nearest)}" if nearest else ""
-        return (
-            f"There is no recording of {what}{experiment.server!r}.{hint}\n"
-            'To measure it yourself, use the target "live" or a URL.'
-        )
+        return f"There is no recording of {what}{experiment.server!r}.{hint}"
 
 
 def _recorded(provenance: Provenance) -> Provenance:

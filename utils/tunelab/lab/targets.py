@@ -1,4 +1,4 @@
-"""What answers an experiment: the recordings, a server that we start, or one at a URL."""
+"""What answers an experiment: recordings, the simulator, a server that we start, or a URL."""
 
 from collections.abc import Iterator
 
@@ -6,19 +6,22 @@ from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
 from tunelab.engine.preflight import check_load
-from tunelab.errors import SettingsError
+from tunelab.errors import NoRecordingError, SettingsError, TunelabError
 from tunelab.lab import connection
 from tunelab.lab.connection import Connection
 from tunelab.lab.experiments import Measurement, Start
 from tunelab.lab.fitting import Fitted, fit
 from tunelab.lab.host import Host
+from tunelab.lab.recorder import device_for
 from tunelab.lab.recordings import Recordings
+from tunelab.predict.simulator import simulate
 from tunelab.results.launch import Launch
 from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
-from tunelab.specs.load import Load, Mix
+from tunelab.specs.load import Load, Mix, parts_of
 from tunelab.specs.server import Server
 from tunelab.specs.values import non_default
+from tunelab.specs.versions import COURSE_VERSION
 
 REPEATS = 3
 
@@ -72,7 +75,33 @@ class Recorded(Target):
         return connection.replay(server, provenance, self.recordings.exchange)
 
     def runs(self, experiment: Measurement) -> Iterator[Run]:
-        yield from self.recordings.runs(experiment)
+        if self.recordings.path(experiment).exists() or not _can_simulate(experiment):
+            yield from self.recordings.runs(experiment)
+            return
+        lack = self.recordings.lack(experiment)
+        gpu, version = self.recordings.gpu_setup() or ("h100", COURSE_VERSION)
+        try:
+            run = simulate(experiment.server, experiment.load, gpu=gpu, vllm_version=version)
+        except TunelabError as refusal:
+            raise NoRecordingError(f"{lack}\nNor can it be simulated. {refusal}") from None
+        print(f"{lack}\nIt is simulated instead [{run.provenance}]")
+        yield run
+
+
+class Simulated(Recorded):
+    """A simulation gives the same result each time, so it runs once. Logs are the recorded ones."""
+
+    def __init__(self, recordings: Recordings, gpu: str, vllm_version: str) -> None:
+        super().__init__(recordings)
+        self._gpu, self._version = gpu, vllm_version
+
+    def __str__(self) -> str:
+        return f"simulated: vLLM {self._version} on {self._gpu}"
+
+    def runs(self, experiment: Measurement) -> Iterator[Run]:
+        yield simulate(
+            experiment.server, experiment.load, gpu=self._gpu, vllm_version=self._version
+        )
 
 
 class Live(Target):
@@ -199,6 +228,12 @@ class Url(Recorded):
             f"Skipped on this endpoint, with the recording shown instead. To run it yourself:\n"
             f"  {server.command()}"
         )
+
+
+def _can_simulate(experiment: Measurement) -> bool:
+    """Not a cold start, a cache left by an earlier run, or a model that is recorded on a CPU."""
+    reused = any(part.reuse_prompts for part in parts_of(experiment.load).values())
+    return not (experiment.fresh or reused) and device_for(experiment.server) == "gpu"
 
 
 def _is_plain(server: Server) -> bool:

@@ -1,5 +1,6 @@
 """Figures of summary statistics: each point is a mean over repeats, with its 95% interval."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ from tunelab.plot.style import (
     axes_or_new,
     axis_name,
     cite,
+    is_simulated,
     literal,
     looks,
     point_name,
+    run_name,
 )
 from tunelab.results.runs import Runs
 
 _INTERVALS = "Error bars: 95% intervals over repeats."
+_SIMULATED = {"ls": "--", "mfc": "white"}
 
 
 def latency_curve(runs: Runs, y: str = "mean_e2el_ms", *, ax: Axes | None = None) -> Axes:
     """Latency against throughput, one line per server. Lower and further right is better."""
     ax = axes_or_new(ax)
     for index, (label, series, look) in enumerate(_series(runs)):
-        xs, ys = _draw(ax, series, "output_throughput", y, label=literal(label), **look)
+        xs, ys = _draw(ax, series, "output_throughput", y, label=label, **look)
         points = series.interval(y).index
         if points.nlevels == 2 and not index:
             varied = str(points.names[1])
@@ -46,7 +50,7 @@ def sweep(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
         ordered = Runs(sorted(series, key=lambda run: getattr(run.load, x)))
         xs = [getattr(repeats[0].load, x) for _, repeats in ordered._points()]
         ys, spread = _mean_and_spread(ordered, y)
-        ax.errorbar(xs, ys, spread, label=literal(label), capsize=3, **look)
+        ax.errorbar(xs, ys, spread, label=label, capsize=3, **look)
         ticks.update(xs)
     if x == "concurrency":
         ax.set_xscale("log")
@@ -59,7 +63,10 @@ def sweep(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
 def trade_off(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
     """One metric against another, with one named point per server, joined in their order."""
     ax = axes_or_new(ax)
-    xs, ys = _draw(ax, runs, x, y, color=BLUE, marker="o")
+    hollow = np.array([is_simulated(repeats[0]) for _, repeats in runs._points()])
+    xs, ys = _draw(ax, runs, x, y, color=BLUE, marker="o", ls="--" if hollow.any() else "-")
+    if hollow.any():
+        ax.plot(xs[hollow], ys[hollow], "o", color=BLUE, mfc="white", zorder=3)
     names = [point["server"] for point, _ in runs._points()]
     settings = {name.rpartition("=")[0] for name in names}  # "V1 max_num_seqs", say
     shared = settings.pop() if len(settings) == 1 else ""
@@ -81,6 +88,9 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     means, spread = _mean_and_spread(runs, metric)
     shades = [colours[point["server"]]["color"] for point in points]
     drawn = ax.barh(range(len(names)), means, 0.6, xerr=spread, color=shades, capsize=3)
+    for bar, (_, repeats) in zip(drawn, runs._points(), strict=True):
+        if is_simulated(repeats[0]):
+            bar.set(edgecolor=bar.get_facecolor(), facecolor="white", hatch="//")
     ax.bar_label(
         drawn, [f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in means], padding=4
     )
@@ -106,9 +116,14 @@ def published(table: pd.DataFrame, x: str, y: str, *, by: str, ax: Axes | None =
 
 
 def _series(runs: Runs) -> list[tuple[str, Runs, dict[str, Any]]]:
-    labels = list(dict.fromkeys(run.label for run in runs))
-    styles = looks(labels)
-    return [(label, runs.select(server=label), styles[label]) for label in labels]
+    """Simulated points get a line of their own, in their server's colour."""
+    styles, named = looks(run.label for run in runs), defaultdict(list)
+    for run in runs:
+        named[run_name(run)].append(run)
+    return [
+        (name, Runs(each), styles[each[0].label] | (_SIMULATED if is_simulated(each[0]) else {}))
+        for name, each in named.items()
+    ]
 
 
 def _mean_and_spread(runs: Runs, metric: str) -> tuple[np.ndarray, np.ndarray]:
@@ -145,6 +160,8 @@ def _finish(ax: Axes, runs: Runs, x: str, y: str) -> Axes:
 def _cite(ax: Axes, runs: Runs) -> None:
     counts = runs.summary("completed")
     notes = [_INTERVALS] if counts["repeats"].max() > 1 else ["One run a point, so no intervals."]
+    if any(map(is_simulated, runs)):
+        notes = [*notes * (not all(map(is_simulated, runs))), "Hollow marks are simulated."]
     if failed := counts["failed"].sum():
         notes.append(f"{failed} failed requests are left out.")
     cite(ax, *runs.origins(), *notes)

@@ -11,9 +11,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from tunelab.results.run import Run
+
 # Okabe and Ito's palette, which stays distinct under colour blindness. Markers repeat the cue.
 BLUE, ORANGE, GREEN, PURPLE = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
-RED, SKY, GREY = "#D55E00", "#56B4E9", "#555555"
+RED, SKY, GREY, PALE = "#D55E00", "#56B4E9", "#555555", "#C8C8C8"
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "#000000")
 _MARKERS = "os^DvPX"
 _ENGINE_SLOTS = {"V1": 0, "V0": 1}  # an engine keeps its colour from lesson to lesson
@@ -46,6 +48,7 @@ _NAMES = {
     "input_tokens": "Prompt length (tokens)",
     "output_tokens": "Reply length (tokens)",
     "tensor_parallel_size": "Tensor-parallel size (GPUs)",
+    "preemptions": "Preemptions (count)",
     "duration": "Duration (s)",
 }
 _WORDS = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "end-to-end latency"}
@@ -63,6 +66,14 @@ def axis_name(key: str) -> str:
 def literal(text: object) -> str:
     """A label or a model's name must not be read as a formula."""
     return str(text).replace("$", r"\$")
+
+
+def run_name(run: Run) -> str:
+    return literal(run.label) + " (simulated)" * is_simulated(run)
+
+
+def is_simulated(run: Run) -> bool:
+    return run.provenance.origin == "simulated"
 
 
 def point_name(point: dict[str, Any]) -> str:

@@ -14,19 +14,21 @@ from tunelab.plot.style import (
     COLOURS,
     GREY,
     ORANGE,
+    PALE,
     RED,
     axes_or_new,
     cite,
+    is_simulated,
     literal,
     looks,
     plain_log_ticks,
     point_name,
+    run_name,
 )
 from tunelab.results.run import Run
 from tunelab.results.runs import Runs
 
 _TIME = "Time since the run began (s)"
-_WAITING = "#C8C8C8"
 
 
 def reply(arrivals: Sequence[tuple[float, str]], origin: object) -> Axes:
@@ -67,7 +69,7 @@ def tokens(run: Run, *, ax: Axes | None = None) -> Axes:
     ]
     height = float(np.clip(130 / len(requests), 1, 8))  # points
     rows = np.arange(1, len(requests) + 1)
-    ax.hlines(rows, requests.sent_s, firsts, _WAITING, lw=height, label="before first token")
+    ax.hlines(rows, requests.sent_s, firsts, PALE, lw=height, label="before first token")
     for index, (part, group) in enumerate(requests.groupby("part", sort=False)):
         times = np.concatenate([*group.chunk_s])
         owners = np.repeat(rows[group.index], [len(t) for t in group.chunk_s])
@@ -78,7 +80,7 @@ def tokens(run: Run, *, ax: Axes | None = None) -> Axes:
         ax.plot(failed.ended_s, rows[failed.index], "x", color=RED, label="failed")
     ax.set(xlabel=_TIME, ylabel="Request", ylim=(len(rows) + 1, -0.16 * len(rows)))
     ax.set_yticks(np.unique([1, (len(rows) + 1) // 2, len(rows)]))
-    ax.set_title(literal(run.label))
+    ax.set_title(run_name(run))
     ax.grid(visible=False)
     ax.legend(loc="upper left", ncols=3, markerscale=8 / height, borderaxespad=0, columnspacing=1)
     cite(ax, run.provenance)
@@ -91,7 +93,7 @@ def gaps(runs: Iterable[Run], *, ax: Axes | None = None) -> Axes:
     styles = looks(run.label for run in chosen)
     for run in chosen:
         times = run.table.chunk_s.iloc[0]
-        look: dict[str, Any] = styles[run.label] | {"ms": 4, "lw": 0.8, "label": literal(run.label)}
+        look: dict[str, Any] = styles[run.label] | {"ms": 4, "lw": 0.8, "label": run_name(run)}
         ax.plot(times[1:], 1000 * np.diff(times), **look)
         cite(ax, run.provenance)
     ax.set(xlabel=_TIME, ylabel="Gap since the token before (ms)", ylim=(0, None))
@@ -103,7 +105,7 @@ def open_requests(runs: Runs, *, ax: Axes | None = None) -> Axes:
     """How many requests were open over time: one colour per point, one line per repeat."""
     ax = axes_or_new(ax)
     for index, (point, repeats) in enumerate(runs._points()):
-        name = point_name(point)
+        name = point_name(point) + " (simulated)" * is_simulated(repeats[0])
         look: dict[str, Any] = {
             "color": COLOURS[index % len(COLOURS)],
             "ls": ("-", "--", ":")[index % 3],
@@ -145,10 +147,11 @@ def pressure(run: Run) -> list[Axes]:
         raise SettingsError("This run has no server metrics: its server did not answer /metrics.")
     _, axes = plt.subplots(4, figsize=(8, 7.5), sharex=True, height_ratios=[3, 1, 1, 1])
     client, cache, queue, preempted = axes
-    tokens(run, ax=client).set(xlabel="", title="What the client saw")
+    mark = " (simulated)" * is_simulated(run)
+    tokens(run, ax=client).set(xlabel="", title="What the client saw" + mark)
     time = metrics.time_s
     cache.plot(time, 100 * metrics.kv_cache_usage, ".-", color=BLUE)
-    cache.set(ylabel="KV cache\nin use (%)", ylim=(0, 110), title="What the server reported")
+    cache.set(ylabel="KV cache\nin use (%)", ylim=(0, 110), title="What the server reported" + mark)
     queue.plot(time, metrics.running, ".-", color=BLUE, label="running")
     queue.plot(time, metrics.waiting, "s--", ms=3, color=ORANGE, label="waiting")
     queue.set(ylabel="Requests", ymargin=0.15)

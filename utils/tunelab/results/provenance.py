@@ -47,6 +47,7 @@ class Provenance:
     settings: Settings | None = None
     date: str = field(default_factory=_now)
     tunelab_version: str = field(default_factory=lambda: tunelab.__version__)
+    accuracy: str | None = None  # of a simulated run: its known error, or "not calibrated"
 
     def __str__(self) -> str:
         engine = self.settings and f"vLLM {self.settings.vllm_version}"
@@ -56,6 +57,7 @@ class Provenance:
             f"{engine} ({self.build})" if self.build else engine,
             self.model,
             weights,
+            self.accuracy,
         ]
         return f"{self.origin}: {', '.join(fact for fact in facts if fact)}"
 

@@ -1,6 +1,15 @@
 """The machine that a server runs on."""
 
+import re
 from dataclasses import dataclass
+
+
+def several(count: int, name: str) -> str:
+    return name if count == 1 else f"{count} x {name}"
+
+
+def one_gpu(hardware: str) -> str:
+    return re.sub(r"^\d+ x ", "", hardware)
 
 
 @dataclass(frozen=True)
@@ -27,8 +36,7 @@ class Machine:
         """The hardware that a server of so many tensor-parallel ranks uses."""
         if not self.gpus:
             return f"CPU ({self.cpu}, {self.cores} cores)"
-        name = self.gpus[0].name.removeprefix("NVIDIA ")
-        return name if ranks == 1 else f"{ranks} x {name}"
+        return several(ranks, self.gpus[0].name.removeprefix("NVIDIA "))
 
     def cannot_serve(self) -> str | None:
         """Why no engine can be installed here, if none can."""

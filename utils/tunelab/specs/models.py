@@ -8,6 +8,7 @@ from tunelab.errors import SettingsError
 from tunelab.paths import DATA
 
 VOCAB_PADDING = 64  # vLLM pads the embedding to a multiple of this before it splits it
+TWO_MATRIX_TYPES = ("gpt2", "gpt_neox", "gptj", "nemotron", "opt", "phi", "starcoder2")  # no gate
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class ModelShape:
     def layer_parameters(self) -> int:
         """Weights in the attention and feed-forward matrices of all layers."""
         heads = 2 * self.num_attention_heads + 2 * self.num_key_value_heads  # Q, O and K, V
-        feed_forward_matrices = 2 if self.model_type == "gpt2" else 3
+        feed_forward_matrices = 2 if self.model_type in TWO_MATRIX_TYPES else 3
         width = heads * self.head_dim + feed_forward_matrices * self.intermediate_size
         return self.num_hidden_layers * self.hidden_size * width
 

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from pathlib import PurePath
 from typing import Any
 
 from tunelab.errors import SettingsError
@@ -106,8 +107,15 @@ class Server:
     def command(self, vllm_version: str = COURSE_VERSION) -> str:
         """The line that you would type to start this server on a GPU."""
         release = Release(vllm_version)
+        return self._line(release, self._arguments(release))
+
+    def _line(self, release: Release, arguments: list[str]) -> str:
         variables = [f"{name}={value}" for name, value in self._variables(release).items()]
-        return shlex.join([*variables, "vllm", *self._arguments(release)])
+        return shlex.join([*variables, "vllm", *arguments])
+
+    def _described(self, model: str, weights: str | None) -> str:
+        share = f" (one rank of {self.one_rank_of}, no all-reduce)" * (self.one_rank_of > 1)
+        return model + f" {weights}" * bool(weights) + share
 
     def _variables(self, release: Release) -> dict[str, str]:
         if self.engine == "auto" or not release.reads_engine_variable:
@@ -119,7 +127,10 @@ class Server:
         shape = self.shape
         if shape and self.random_weights:
             return f"random-weights/{shape.name}{'-fp8' if self.quantization == 'fp8' else ''}"
-        return shape.repo if shape and self.model.lower() in built_in() else self.model
+        if shape and self.model.lower() in built_in():
+            return shape.repo
+        path = PurePath(self.model)
+        return str(path.parent) if path.name == "config.json" else self.model
 
     def _arguments(self, release: Release) -> list[str]:
         settings = non_default(self) | ({"load_format": "dummy"} if self.random_weights else {})
@@ -173,13 +184,15 @@ class Server:
                 f"a budget of {max_num_seqs} or more."
             )
 
+    def _chunks(self, max_model_len: int | None) -> bool:
+        if self.enable_chunked_prefill is None:
+            return self.engine != "v0" or (max_model_len or 0) > _V0_CHUNKS_ABOVE
+        return self.enable_chunked_prefill
+
     def _check_limits(self) -> None:
         budget, length = self.max_num_batched_tokens, self.max_model_len
         self._check_budget(self.max_num_seqs)
-        chunked = self.enable_chunked_prefill
-        if chunked is None:
-            chunked = self.engine != "v0" or (length or 0) > _V0_CHUNKS_ABOVE
-        if budget and length and budget < length and not chunked:
+        if budget and length and budget < length and not self._chunks(length):
             raise SettingsError(
                 f"Without chunked prefill a whole prompt must fit one step, but "
                 f"max_num_batched_tokens={budget} is below max_model_len={length}. Set "

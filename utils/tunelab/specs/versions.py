@@ -54,6 +54,24 @@ METRICS = {
 
 
 @dataclass(frozen=True)
+class Traits:
+    """How a release schedules and runs a step, as far as the simulator cares."""
+
+    read_in: str  # the release whose source this was read in
+    gpu_memory_utilization: float
+    sampler_bytes: float  # of working memory for each logit, from the H100's start-up logs
+    async_scheduling: bool  # the next step is prepared while this one runs
+    full_cudagraphs: bool  # V1 replays a decode step as one graph, attention included
+    scheduler_reserve_full_isl: bool  # a prompt is admitted only if all of it would fit
+    v1_needs_new_gpus: bool  # Ampere at all, and Hopper for an fp8 KV cache
+    max_seq_len_to_capture: int = 8192  # V0 uses no graph past this context length
+
+
+_WITH_V0 = Traits(COURSE_VERSION, 0.90, 38.7, False, False, False, True)
+_RECENT = Traits("0.26.0", 0.92, 9.4, True, True, True, False)
+
+
+@dataclass(frozen=True)
 class Release:
     """One vLLM version on one kind of device, "gpu" or "cpu"."""
 
@@ -92,11 +110,19 @@ class Release:
         """None for a release whose default we have not read."""
         if self.number != Release(COURSE_VERSION).number:
             return None
-        if engine == "v0":
-            return 256
         if gpu is None:
-            return 32
-        return 1024 if gpu.memory_gib >= 70 and "a100" not in gpu.name.lower() else 256
+            return 256 if engine == "v0" else 32
+        return self.default_limits(engine, gpu.name, gpu.memory_gib)[0]
+
+    def default_limits(self, engine: str, gpu_name: str, memory_gib: float) -> tuple[int, int]:
+        """max_num_seqs, and max_num_batched_tokens with chunking, in 0.9.2 and 0.26.0 alike."""
+        large = engine != "v0" and memory_gib >= 70 and "a100" not in gpu_name.lower()
+        return (1024, 8192) if large else (256, 2048)
+
+    @property
+    def traits(self) -> Traits:
+        """Those of the nearer of the two releases that we have read."""
+        return _WITH_V0 if self.has_v0 else _RECENT
 
     def check(self, engine: str, flags: Iterable[str]) -> None:
         """Refuse an engine or a flag that this release lacks or would silently ignore."""

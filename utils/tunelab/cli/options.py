@@ -1,0 +1,112 @@
+"""Options that several commands share: a load, a server's flags, and output."""
+
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from tunelab.errors import FileError, SettingsError
+from tunelab.specs.load import Length, Load
+from tunelab.specs.server import Server
+
+Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Out = Annotated[Path | None, Option(help="Save every request, as Parquet.")]
+_Command = Callable[..., None]
+
+
+def using(**groups: Callable[..., Any]) -> Callable[[_Command], _Command]:
+    """`@using(load=load_options)` gives a command those options, and `load` their result."""
+
+    def decorate(command: _Command) -> _Command:
+        names = {key: inspect.signature(group).parameters for key, group in groups.items()}
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        shared = [parameter for each in names.values() for parameter in each.values()]
+
+        @functools.wraps(command)
+        def call(**given: Any) -> None:
+            built = {k: group(**{n: given.pop(n) for n in names[k]}) for k, group in groups.items()}
+            command(**given, **built)
+
+        every = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*own, *shared)]
+        vars(call)["__signature__"] = inspect.Signature(every)
+        call.__annotations__ = {each.name: each.annotation for each in every}
+        return call
+
+    return decorate
+
+
+def load_options(
+    input_tokens: Annotated[str | None, Option(help="With the prefix: N or MIN:MAX.")] = None,
+    output_tokens: Annotated[str | None, Option(help="Reply length: N or MIN:MAX.")] = None,
+    requests: Annotated[int | None, Option(help="How many requests to measure.")] = None,
+    trace: Annotated[Path | None, Option(help="Replay this file instead.")] = None,
+    trace_start: Annotated[float, Option(help="Seconds into the trace to begin at.")] = 0,
+    trace_seconds: Annotated[float | None, Option(help="How much of it to replay.")] = None,
+    trace_speed: Annotated[float, Option(help="2 replays it twice as fast.")] = 1,
+    prefix_tokens: Annotated[int, Option(help="Opening that all prompts share.")] = 0,
+    concurrency: Annotated[int | None, Option(help="Most requests open at once.")] = None,
+    rate: Annotated[float | None, Option(help="Poisson arrivals per second.")] = None,
+    warmup: Annotated[int, Option(help="Unmeasured requests sent first.")] = 1,
+    seed: Annotated[int, Option(help="Fixes lengths and arrivals, not prompts.")] = 0,
+) -> Load:
+    if trace and not (input_tokens or output_tokens):
+        from tunelab.traces.reading import read_trace
+
+        shape = read_trace(trace, start=trace_start, seconds=trace_seconds, speed=trace_speed)
+    elif trace or not (input_tokens and output_tokens) or requests is None:
+        raise SettingsError("Give --input-tokens, --output-tokens and --requests, or else --trace.")
+    elif (trace_start, trace_seconds, trace_speed) != (0, None, 1):
+        raise SettingsError("--trace-start, --trace-seconds and --trace-speed need --trace.")
+    else:
+        shape = Load(
+            _length("--input-tokens", input_tokens), _length("--output-tokens", output_tokens)
+        )
+    return shape.replace(
+        requests=requests,
+        concurrency=concurrency,
+        rate=rate,
+        prefix_tokens=prefix_tokens,
+        warmup=warmup,
+        seed=seed,
+    )
+
+
+def server_options(
+    model: Annotated[str, Option(help="A built-in name such as llama-3.1-8b, or a config.json.")],
+    engine: Annotated[str, Option(help="v0 or v1.")] = "v1",
+    tensor_parallel_size: Annotated[int, Option(help="GPUs that share the model.")] = 1,
+    max_model_len: Annotated[int | None, Option(help="Longest prompt plus reply.")] = None,
+    max_num_seqs: Annotated[int | None, Option(help="Most requests in a step.")] = None,
+    max_num_batched_tokens: Annotated[int | None, Option(help="Most tokens in a step.")] = None,
+    enable_chunked_prefill: Annotated[bool | None, Option(help="Split long prompts.")] = None,
+    enable_prefix_caching: Annotated[bool | None, Option(help="Reuse shared openings.")] = None,
+    gpu_memory_utilization: Annotated[float | None, Option(help="Share of the card.")] = None,
+    num_gpu_blocks_override: Annotated[int | None, Option(help="KV blocks of 16 tokens.")] = None,
+    quantization: Annotated[str | None, Option(help="fp8, or awq or gptq for 4 bits.")] = None,
+    kv_cache_dtype: Annotated[str | None, Option(help="auto or fp8.")] = None,
+    enforce_eager: Annotated[bool, Option("--enforce-eager", help="No CUDA graphs.")] = False,
+) -> Server:
+    engine = engine.lower()
+    return Server(**locals())
+
+
+def check_writable(path: Path) -> None:
+    """Before the work, so that a long run is not lost to a typing mistake."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir():
+        raise FileError(f"--out names a file, and {path} is a folder.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise FileError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
+
+
+def _length(option: str, text: str) -> Length:
+    if not (match := re.fullmatch(r"\s*(\d{1,12})(?::(\d{1,12}))?\s*", text)):
+        raise SettingsError(
+            f"{option} takes a number like 512 or a range like 128:512, not {text!r}."
+        )
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])

@@ -1,0 +1,48 @@
+"""A figure that is drawn again whenever a slider moves."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+
+from tunelab.errors import TunelabError
+
+
+def what_if(draw: Callable[..., object], **choices: Sequence[Any]) -> None:
+    """A slider for each list of `choices`, which starts at that argument's default in `draw`.
+
+    The figure is an ordinary output, so a saved notebook still shows it.
+    """
+    import ipywidgets
+    from IPython.display import Pretty, display
+
+    parameters, sliders = inspect.signature(draw).parameters, {}
+    for name, values in choices.items():
+        start = parameters[name].default if parameters[name].default in values else values[0]
+        sliders[name] = ipywidgets.SelectionSlider(
+            options=list(values),
+            value=start,
+            description=name,
+            continuous_update=False,
+            style={"description_width": "14em"},
+            layout={"width": "36em"},
+        )
+
+    def figure() -> object:
+        before = set(plt.get_fignums())
+        try:
+            draw(**{name: slider.value for name, slider in sliders.items()})
+            return plt.gcf()
+        except TunelabError as refusal:
+            return Pretty(str(refusal))
+        finally:
+            for number in set(plt.get_fignums()) - before:
+                plt.close(number)
+
+    box = ipywidgets.VBox(list(sliders.values()))
+    still = {"text/plain": f"Sliders for {', '.join(choices)} appear when you run this cell."}
+    display(box._repr_mimebundle_() | still, raw=True)
+    shown = display(figure(), display_id=True)
+    for slider in sliders.values():
+        slider.observe(lambda _: shown.update(figure()), "value")

@@ -1,0 +1,1 @@
+"""The simulator and the tuner. Start with scheduler.py, then cost.py and engine.py."""

@@ -1,0 +1,142 @@
+"""Which models the simulator knows: a built-in name, or a dense model's `config.json`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tunelab.errors import FileError, SettingsError
+from tunelab.specs.models import TWO_MATRIX_TYPES, ModelShape, built_in, find_shape
+from tunelab.specs.server import Server
+
+MAX_CONFIG_BYTES = 2**22
+_THREE_MATRIX_TYPES = (
+    *("cohere", "exaone", "gemma", "glm", "glm4", "granite", "internlm2", "internlm3", "llama"),
+    *("minicpm", "mistral", "olmo", "olmo2", "phi3", "qwen2", "qwen3", "seed_oss", "smollm3"),
+    "stablelm",
+)
+_TIED_BY_DEFAULT = ("cohere", "gemma", "gpt2", "opt", "smollm3", "starcoder2")
+_OTHER_NAMES = {
+    "hidden_size": ("n_embd",),
+    "intermediate_size": ("n_inner", "ffn_dim"),
+    "num_hidden_layers": ("n_layer", "num_layers"),
+    "num_attention_heads": ("n_head",),
+    "max_position_embeddings": ("n_positions",),
+}
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_FOUR_BIT_SCHEMES = ("awq", "awq_marlin", "gptq", "gptq_marlin", "int4")
+
+
+def find_model(server: Server) -> tuple[ModelShape, str | None]:
+    """The whole model's shape, and how its weights are stored: None, "fp8" or "int4"."""
+    asked = _scheme(server.quantization)
+    if shape := find_shape(server.model):
+        return shape, asked
+    path = Path(server.model).expanduser()
+    if path.is_dir():
+        path /= "config.json"
+    elif not path.exists() and path.suffix != ".json":
+        raise SettingsError(
+            f"The simulator knows no model called {server.model!r}. Give the path of its "
+            f"config.json, or one of: {', '.join(built_in())}."
+        )
+    config = _read(path)
+    try:
+        _refuse_unmodelled(config)
+        shape, stored = _shape(config, path), _stored_as(config)
+    except (TypeError, AttributeError) as error:
+        raise FileError(f"{path} is not laid out as a model's config.json: {error}") from None
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+    if stored and asked not in (None, stored):
+        raise SettingsError(f"{path} is already {stored}: leave out quantization={asked}.")
+    return shape, stored or asked
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_CONFIG_BYTES + 1)
+        if len(raw) > MAX_CONFIG_BYTES:
+            raise FileError(f"{path} is over the {MAX_CONFIG_BYTES >> 20} MiB limit of a config.")
+        return json.loads(raw)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{path} is not JSON, as a config.json is: {error}") from None
+
+
+def _scheme(name: str | None) -> str | None:
+    if name in _FOUR_BIT_SCHEMES:
+        return "int4"
+    if name not in (None, "fp8"):
+        raise SettingsError(
+            f"The simulator models 16-bit, fp8 and 4-bit (awq, gptq) weights, not {name!r}."
+        )
+    return name
+
+
+def _stored_as(config: dict[str, Any]) -> str | None:
+    if not (stored := config.get("quantization_config")):
+        return None
+    method, bits = stored.get("quant_method"), stored.get("bits")
+    if method == "compressed-tensors":
+        groups = (group["weights"] for group in stored.get("config_groups", {}).values())
+        method = " and ".join(sorted({f"{w.get('type')}{w.get('num_bits')}" for w in groups}))
+        return _scheme({"float8": "fp8"}.get(method, method))
+    if method in _FOUR_BIT_SCHEMES and bits not in (None, 4):
+        method = f"{bits}-bit {method}"
+    return _scheme({"fbgemm_fp8": "fp8"}.get(method, str(method)))
+
+
+def _refuse_unmodelled(config: dict[str, Any]) -> None:
+    text = config.get("text_config") or config
+    window, positions = text.get("sliding_window"), text.get("max_position_embeddings")
+    slides = window and text.get("use_sliding_window", True) and window < (positions or 2 * window)
+    layer_types = set(text.get("layer_types") or ()) - {"full_attention"}
+    has = {
+        "a mixture of experts (MoE)": any((text.get(name) or 0) > 1 for name in _EXPERT_COUNTS),
+        "multi-head latent attention (MLA)": text.get("kv_lora_rank"),
+        "sliding window attention": slides or "sliding_attention" in layer_types,
+        f"layers of type {', '.join(sorted(layer_types))}": layer_types - {"sliding_attention"},
+        "an encoder": text is not config or "vision_config" in config,
+    }
+    if found := [name for name, present in has.items() if present]:
+        raise SettingsError(
+            f"this {config.get('model_type', 'model')} has {' and '.join(found)}, which the "
+            "simulator does not model. Measure it instead: `tunelab tune --target live`."
+        )
+    if config.get("model_type") not in (*_THREE_MATRIX_TYPES, *TWO_MATRIX_TYPES):
+        raise SettingsError(
+            f"the simulator does not know the layers of model_type {config.get('model_type')!r}. "
+            'If they are like Llama\'s, set "model_type": "llama" in a copy of the file.'
+        )
+
+
+def _shape(config: dict[str, Any], path: Path) -> ModelShape:
+    def size(name: str, default: int | None = None) -> int:
+        given = (config.get(key) for key in (name, *_OTHER_NAMES.get(name, ())))
+        value = next((each for each in given if each is not None), default)
+        if value is None:
+            raise SettingsError(f"it has no {name}.")
+        if type(value) not in (int, float) or not 1 <= value <= 2**24 or value % 1:
+            raise SettingsError(f"{name} must be a whole number from 1 to {2**24}, not {value!r}.")
+        return int(value)
+
+    kind, hidden, heads = config["model_type"], size("hidden_size"), size("num_attention_heads")
+    kv_heads = size("num_key_value_heads", heads)
+    if heads % kv_heads:
+        raise SettingsError(f"its {heads} attention heads do not share {kv_heads} KV heads evenly.")
+    return ModelShape(
+        name=path.absolute().parent.name if path.name == "config.json" else path.stem,
+        repo=str(path),
+        model_type=kind,
+        hidden_size=hidden,
+        intermediate_size=size("intermediate_size", 4 * hidden if kind == "gpt2" else None),
+        num_hidden_layers=size("num_hidden_layers"),
+        num_attention_heads=heads,
+        num_key_value_heads=kv_heads,
+        head_dim=size("head_dim", hidden // heads),
+        vocab_size=size("vocab_size"),
+        tie_word_embeddings=bool(config.get("tie_word_embeddings", kind in _TIED_BY_DEFAULT)),
+        max_position_embeddings=size("max_position_embeddings"),
+    )

@@ -1,0 +1,21 @@
+"""A request as the scheduler sees it."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """There is no prefill or decode phase here, only tokens that are known but not yet computed.
+
+    A new request has a whole prompt of them. A decoding one has one: the token it just sampled.
+    """
+
+    index: int
+    num_tokens: int  # the prompt, and the reply so far
+    final_tokens: int  # the prompt, and the whole reply
+    block_hashes: Sequence[Hashable] = ()  # of its opening blocks, where others may share them
+    num_computed_tokens: int = 0
+    num_scheduled_tokens: int = 0  # in the current step
+    num_blocks: int = 0
+    num_preemptions: int = 0

@@ -1,0 +1,57 @@
+"""A latency target, and how much of a run met it."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+import pandas as pd
+
+from tunelab.errors import SettingsError
+from tunelab.results.run import Run
+from tunelab.specs.values import call_text, non_default, positive
+
+_GAPS_FORGIVEN = 100  # one in so many, so that a single hiccup does not fail a long reply
+
+
+@dataclass(frozen=True, repr=False)
+class Goal:
+    """Limits for each request, in milliseconds. `itl_ms` is for 99% of a reply's gaps."""
+
+    _: KW_ONLY
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    itl_ms: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (limits := non_default(self)):
+            raise SettingsError("A goal needs one or more of ttft_ms, tpot_ms and itl_ms.")
+        for name, limit in limits.items():
+            positive(name, limit)
+
+    def __repr__(self) -> str:
+        return call_text(self)
+
+    def met(self, run: Run) -> pd.Series:
+        """For each request, whether it completed within every limit."""
+        return self._met(run, self._latencies(run))
+
+    def goodput(self, run: Run) -> float:
+        """Requests per second that met the goal, as `vllm bench serve` counts it."""
+        return float(self.met(run).sum() / run.summary()["duration"])
+
+    def _met(self, run: Run, latencies: pd.DataFrame) -> pd.Series:
+        limits = non_default(self)
+        missed = (latencies[list(limits)] > list(limits.values())).any(axis="columns")
+        return (run.requests.failure == "") & ~missed
+
+    def _latencies(self, run: Run) -> pd.DataFrame:
+        """TTFT runs from the planned time, so a wait for a concurrency slot counts against it."""
+        requests = run.requests
+        table = pd.DataFrame({"ttft_ms": requests.ttft_from_plan_ms, "tpot_ms": requests.tpot_ms})
+        if self.itl_ms:
+            table["itl_ms"] = [1000 * _long_gap(times) for times in requests.chunk_s]
+        return table
+
+
+def _long_gap(times: np.ndarray) -> float:
+    gaps = np.sort(times[1:] - times[:-1])
+    return float(gaps[-1 - len(gaps) // _GAPS_FORGIVEN]) if len(gaps) else np.nan
