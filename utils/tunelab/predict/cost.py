@@ -18,6 +18,7 @@ class Constants:
     fp8_matmul_share: float = 0.55  # of its peak fp8 arithmetic
     attention_share: float = 0.6  # of its peak 16-bit arithmetic, in attention
     kernel_layer_us: float = 50  # GPU time that a layer's small kernels take, whatever the batch
+    fp8_layer_us: float = 20  # and more with fp8 weights, whose inputs must be quantised
     all_reduce_us: float = 12  # latency of one all-reduce
     step_ms: float = 2  # CPU time to schedule a step and handle its output
     sequence_us: float = 20  # and more for each request in it
@@ -56,7 +57,9 @@ class CostModel:
         layers = shape.num_hidden_layers
         bandwidth = gpu.bandwidth_gb_s * 1e9 * constants.bandwidth_share
         flops = head_flops = gpu.bf16_tflops * 1e12 * constants.matmul_share
+        self._fixed = layers * constants.kernel_layer_us / 1e6
         if config.quantization == "fp8" and gpu.fp8_tflops:
+            self._fixed += layers * constants.fp8_layer_us / 1e6
             flops = gpu.fp8_tflops * 1e12 * constants.fp8_matmul_share
 
         # Each weight is read once a step, and multiplied and added once for each token.
@@ -71,7 +74,6 @@ class CostModel:
         self._read_context_token = config.kv_bytes_per_token / bandwidth
         pair_flops = 4 * layers * shape.num_attention_heads * shape.head_dim
         self._attend_pair = pair_flops / (gpu.bf16_tflops * 1e12 * constants.attention_share)
-        self._fixed = layers * constants.kernel_layer_us / 1e6
         if ranks > 1:  # two all-reduces a layer; in a ring, each rank sends 2 (n - 1) / n of it
             self._fixed += 2 * layers * constants.all_reduce_us / 1e6
             sent = 2 * layers * 2 * shape.hidden_size * 2 * (ranks - 1) / ranks

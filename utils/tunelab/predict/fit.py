@@ -17,10 +17,11 @@ from tunelab.specs.load import Load, Mix
 _WEIGHTS = {"output_throughput": 1, "mean_e2el_ms": 1, "median_itl_ms": 1, "mean_ttft_ms": 0.5}
 _PULL = 0.2  # towards the starting values, which settles what the runs say little about
 # Harder for these, or CPU time and GPU time stand in for each other, and mislead for other models.
-_HARDER_PULLS = {"bandwidth_share": 3.0, "step_ms": 0.3}
+_HARDER_PULLS = {"bandwidth_share": 3.0, "kernel_layer_us": 0.5, "step_ms": 0.3}
 _OUTLIER = 0.05  # errors past this count linearly, so that one disturbed run cannot steer the fit
 _REACHES = (0.7, 0.7, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1)  # the most that a logarithm moves, by round
-_V0_START = Constants(sequence_us=100)  # V0 detokenizes in the engine; from V1's, the API is blamed
+# V0 detokenizes in the engine and fuses no kernels. From V1's values, a fit blames other constants.
+_V0_START = Constants(step_ms=3.5, sequence_us=100, fp8_layer_us=50)
 
 Point = tuple[Deployment, Load | Mix, Sequence[Run]]
 
