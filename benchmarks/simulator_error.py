@@ -56,8 +56,8 @@ def by_regime(table: pd.DataFrame, unseen_model: str = "qwen2.5-14b") -> str:
     """As a Markdown table: the median and the worst error, in percent."""
     unseen = table[table.model.str.startswith(unseen_model)].assign(regime="unseen shape")
     stacked = pd.concat([table.assign(regime="all"), table, unseen])
-    lines = ["| Engine | Runs | Loads | Throughput | Mean E2EL | Median TTFT |"]
-    lines.append("|---|---|--:|--:|--:|--:|")
+    lines = ["| Engine | Runs | Loads | Throughput | Mean E2EL | Median TTFT | p99 ITL |"]
+    lines.append("|---|---|--:|--:|--:|--:|--:|")
     order = stacked.sort_values("regime", key=lambda names: names.str.lower())
     for engine in sorted(set(table.engine), reverse=True):
         for name, rows in order[order.engine == engine].groupby("regime", sort=False):

@@ -20,8 +20,8 @@ def gpu(memory_gib):
 
 def test_a_missing_recording_names_the_nearest_ones():
     with pytest.raises(NoRecordingError) as missing:
-        Lab().sweep(V1, CHAT.replace(concurrency=50))
-    assert "have:\n  - concurrency=64\n  - concurrency=16\n" in str(missing.value)
+        Lab().launch(V1.replace(max_num_batched_tokens=700, max_num_seqs=256))
+    assert "have:\n  - max_num_batched_tokens=512\n" in str(missing.value)
     with pytest.raises(NoRecordingError, match="Use repeats=3"):
         Lab().sweep(V1, CHAT, repeats=4)
 

@@ -71,6 +71,8 @@ def test_it_has_the_frame_of_every_lesson(lesson):
         ("sequences_that_fit", lambda blocks, n, shared: blocks * 16 // n, "whole new block"),
         ("steps_to_first_token", lambda n, budget, _: -(-n // budget), "one token of every"),
         ("smallest_tensor_parallel", lambda w, kv, gib, _: -(-(w + kv) // gib), "not a valid"),
+        ("next_step", lambda r, w, budget, _: [1] * len(r) + w, "what is left of the budget"),
+        ("cost_per_million", lambda r, s, p: p * s / 3.6e-3 / sum(n for n, _ in r), "met the goal"),
         ("tpot_of", lambda times: 1 / 0, "ZeroDivisionError"),
     ],
 )

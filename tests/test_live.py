@@ -1,5 +1,6 @@
 """Lessons on real vLLM 0.9.2, on the CPU. `make test-live` installs the engine first."""
 
+import json
 import re
 import uuid
 from contextlib import suppress
@@ -7,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from helpers import executed, printed
+from helpers import executed, printed, tunelab
 from tunelab.lab.lessons import find_lessons
 
 pytestmark = pytest.mark.live
@@ -47,3 +48,18 @@ def test_a_lesson_runs_live_and_leaves_no_process(number, tmp_path, monkeypatch)
     assert "requests failed" not in text and "recorded" not in text
     assert number == "01" or "<Figure" in text
     assert carrying(mark) == []
+
+
+def test_a_measured_search_tries_real_servers_and_leaves_no_process(monkeypatch):
+    monkeypatch.setenv("LIVE_TEST_MARK", mark := uuid.uuid4().hex)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    answer = tunelab(
+        *("tune", "--target", "live", "--model", "smollm2-135m", "--vllm-version", "0.9.2"),
+        *("--max-model-len", 512, "--max-num-seqs", 8, "--max-num-batched-tokens", 256),
+        *("--kv-cache-dtype", "auto", "--ttft-ms", 60_000, "--json"),
+        *("--input-tokens", 400, "--prefix-tokens", 384, "--output-tokens", 2, "--requests", 8),
+    )
+    result = json.loads(answer.stdout)
+    assert result["origin"] == "measured" and carrying(mark) == []
+    # Nearly all of each prompt is shared, so turning the cache off must lose.
+    assert [row["caching"] for row in result["trials"]] == ["default", False]

@@ -28,3 +28,9 @@ def conclusions(says, near, lesson):
     says("a little higher", 1 < whole.output_throughput / half.output_throughput < 1.15)
     says("the median gap stays ordinary", near(whole.median_itl_ms, half.median_itl_ms, 0.15))
     says("for over three seconds", 3000 < whole.max_itl_ms < 4000)
+    limited = lesson.squeeze()
+    late = limited.requests.ttft_ms > 2000
+    says(
+        "Nobody is preempted, and 17 wait",
+        limited.summary()["preemptions"] == 0 and late.sum() == 17,
+    )

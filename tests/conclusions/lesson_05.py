@@ -23,3 +23,7 @@ def conclusions(says, near, lesson):
     says("documents' TTFT is twice", near(at_256.document_ttft_ms / at_2048.document_ttft_ms, 2))
     says("about ten times", near(at_256.median_ttft_ms / at_2048.median_ttft_ms, 10))
     says("a budget of about 3,600", round(lesson.budget_for(100), -2) == 3600)
+    simulated = lesson.simulate(lesson.servers[0], lesson.traffic).only("chat").summary()
+    recorded = lesson.table.iloc[0]
+    worse = [simulated[name] > 1.15 * recorded[name] for name in ("p99_itl_ms", "p99_ttft_ms")]
+    says("too pessimistic at the smallest budget", all(worse))

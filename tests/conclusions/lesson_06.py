@@ -33,3 +33,11 @@ def conclusions(says, near, lesson):
     spread = other.max() / other.min()
     says("nearly level for short replies", spread[["128 / 128", "2048 / 128"]].max() < 1.2)
     says("it peaks at TP=4", other["128 / 2048"].idxmax() == 4)
+    predicted = lesson.other.pivot(
+        index="tensor_parallel_size", columns="tokens in / out", values="simulated"
+    )
+    says("finds both peaks", (big.simulated.idxmax(), predicted["128 / 2048"].idxmax()) == (2, 4))
+    off = max((t.simulated / t.per_gpu - 1).abs().max() for t in (lesson.vllm, lesson.other))
+    says("off by up to 70%", round(off, 1) == 0.7)
+    shortest = predicted["128 / 128"]
+    says("falling at TP=8 for the shortest requests", shortest[8] < 0.7 * shortest[4])

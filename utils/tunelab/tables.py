@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from pathlib import Path
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from tunelab.paths import DATA
 from tunelab.predict.known_error import held_out
 from tunelab.specs.values import one_of
 
-__all__ = ["client_comparison", "published", "simulator_errors"]
+__all__ = ["client_comparison", "published", "simulator_errors", "trace_file"]
 
 
 def published(name: str) -> pd.DataFrame:
@@ -44,3 +45,10 @@ def simulator_errors() -> pd.DataFrame:
     table = held_out().assign(origin="recorded, simulated")
     table.attrs = {"origin": "simulated, against recorded: H100 80GB HBM3, random weights"}
     return table
+
+
+def trace_file(name: str) -> Path:
+    """A published trace, for `read_trace`. Its source and licence are in the same folder."""
+    files = {path.stem: path for path in sorted((DATA / "traces").glob("*.csv"))}
+    one_of("name", name, tuple(files))
+    return files[name]

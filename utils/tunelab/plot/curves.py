@@ -23,7 +23,8 @@ from tunelab.plot.style import (
 from tunelab.results.runs import Runs
 
 _INTERVALS = "Error bars: 95% intervals over repeats."
-_SIMULATED = {"ls": "--", "mfc": "white"}
+_HOLLOW = "Hollow marks are simulated."
+_SIMULATED: dict[str, Any] = {"ls": "--", "mfc": "white"}
 
 
 def latency_curve(runs: Runs, y: str = "mean_e2el_ms", *, ax: Axes | None = None) -> Axes:
@@ -103,15 +104,28 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def published(table: pd.DataFrame, x: str, y: str, *, by: str, ax: Axes | None = None) -> Axes:
-    """A table from `tables.published`, one line per value of `by`, dashed as it is not ours."""
+def published(
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    *,
+    by: str,
+    simulated: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A table from `tables.published`, one line per value of `by`, dotted as it is not ours.
+
+    `simulated` names a column of predictions for `y`, to draw beside it.
+    """
     ax, styles = axes_or_new(ax), looks(table[by])
     for name, rows in table.groupby(by, sort=False):
-        ax.plot(rows[x], rows[y], "--", mfc="white", label=literal(name), **styles[str(name)])
+        ax.plot(rows[x], rows[y], ls=":", label=literal(name), **styles[str(name)])
+        if simulated:
+            ax.plot(rows[x], rows[simulated], **styles[str(name)] | _SIMULATED)
     ax.set(xlabel=axis_name(x), ylabel=axis_name(y), xticks=table[x].unique())
-    ax.set_ylim(0, 1.3 * table[y].max())
+    ax.set_ylim(0, 1.3 * table[[y, simulated or y]].to_numpy().max())
     ax.legend(title=by, ncols=3, loc="upper right", columnspacing=1, title_fontsize=9)
-    cite(ax, table.attrs["origin"])
+    cite(ax, table.attrs["origin"], *[_HOLLOW] * bool(simulated))
     return ax
 
 
@@ -161,7 +175,7 @@ def _cite(ax: Axes, runs: Runs) -> None:
     counts = runs.summary("completed")
     notes = [_INTERVALS] if counts["repeats"].max() > 1 else ["One run a point, so no intervals."]
     if any(map(is_simulated, runs)):
-        notes = [*notes * (not all(map(is_simulated, runs))), "Hollow marks are simulated."]
+        notes = [*notes * (not all(map(is_simulated, runs))), _HOLLOW]
     if failed := counts["failed"].sum():
         notes.append(f"{failed} failed requests are left out.")
     cite(ax, *runs.origins(), *notes)

@@ -108,8 +108,8 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return ax or plt.subplots()[1]
 
 
-def plain_log_ticks(axis: Axis) -> None:
-    axis.set_major_locator(LogLocator(subs=(1, 3)))
+def plain_log_ticks(axis: Axis, multiples: tuple[int, ...] = (1, 3)) -> None:
+    axis.set_major_locator(LogLocator(subs=multiples))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axis.set_minor_formatter(NullFormatter())
 

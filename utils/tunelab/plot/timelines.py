@@ -158,6 +158,7 @@ def pressure(run: Run) -> list[Axes]:
     queue.legend(loc="upper right", ncols=2, borderaxespad=0)
     preempted.plot(time, metrics.preemptions - metrics.preemptions.iloc[0], ".-", color=GREY)
     preempted.set(xlabel=_TIME, ylabel="Preemptions\nso far")
+    preempted.set_ylim(top=max(1, preempted.get_ylim()[1]))
     for ax in (queue, preempted):
         ax.yaxis.set_major_locator(MaxNLocator(3, integer=True))
     return list(axes)

@@ -34,11 +34,15 @@ def pareto(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
         if limit := getattr(tuning.goal, name):
             line(limit, color="black", ls=":", lw=1)
     ax.set(xscale="log", yscale="log", xlabel=axis_name(x), ylabel=axis_name(y))
-    for axis in (ax.xaxis, ax.yaxis):
-        plain_log_ticks(axis)
+    plain_log_ticks(ax.xaxis)
+    plain_log_ticks(ax.yaxis, (1, 2, 3, 5))
     ax.legend()
     origins = dict.fromkeys(str(trial.provenance) for trial in tuning.trials)
-    cite(ax, *origins, "Dotted lines: the goal.")
+    cite(
+        ax,
+        *origins,
+        "Dotted lines: the goal. p90 is over requests; a request's ITL is its own p99.",
+    )
     return ax
 
 

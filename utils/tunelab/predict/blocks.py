@@ -42,15 +42,18 @@ class BlockPool:
 
     def allocate_slots(self, request: Request, tokens: int) -> bool:
         """Grow a request's blocks to hold `tokens` in all, if there is room."""
-        if tokens <= request.num_blocks * self.block_size:
-            return True
-        if (needed := self.num_blocks_to_allocate(request, tokens)) > self.num_free_blocks:
+        blocks, shares = self.blocks_for(tokens), request.num_blocks < len(request.block_hashes)
+        needed = (
+            self.num_blocks_to_allocate(request, tokens) if shares else blocks - request.num_blocks
+        )
+        if needed > self.num_free_blocks:
             return False
-        blocks = self.blocks_for(tokens)
-        for block_hash in request.block_hashes[request.num_blocks : blocks]:
-            self._ref_count[block_hash] = self._ref_count.get(block_hash, 0) + 1
-            self._num_evictable -= self._evictable.pop(block_hash, 0)
-        self._num_evictable -= self._evictable.pop(request, 0)
+        if shares:
+            for block_hash in request.block_hashes[request.num_blocks : blocks]:
+                self._ref_count[block_hash] = self._ref_count.get(block_hash, 0) + 1
+                self._num_evictable -= self._evictable.pop(block_hash, 0)
+        if not request.num_blocks:
+            self._num_evictable -= self._evictable.pop(request, 0)
         request.num_blocks = blocks
         self.num_free_blocks -= needed
         while (short := self._num_evictable - self.num_free_blocks) > 0:

@@ -12,7 +12,7 @@ from tunelab.predict.cost import Constants
 from tunelab.predict.deployment import Deployment
 from tunelab.results.files import FORMAT_VERSION, check_format, replacing
 from tunelab.specs.gpus import GpuModel, built_in_gpus, find_gpu
-from tunelab.specs.values import positive
+from tunelab.specs.values import one_of, positive
 from tunelab.specs.versions import Release
 
 
@@ -81,6 +81,8 @@ def _read(path: Path) -> Calibration:
         constants = {name: positive(name, value) for name, value in saved["constants"].items()}
         for name in ("memory_gib", "bandwidth_gb_s", "bf16_tflops", "link_gb_s", "capability"):
             positive(name, saved["gpu"][name])
+        one_of("engine", saved["engine"], ("v0", "v1"))
+        Release(saved["vllm_version"]).check(saved["engine"], ())
         return Calibration(
             GpuModel(**saved["gpu"]),
             saved["vllm_version"],

@@ -108,10 +108,12 @@ class Deployment:
         longest = max(map(longest_request, parts_of(load).values()))
         limit = min(self.max_model_len, self.num_usable_blocks * self.block_size + 1)
         if longest > limit:
+            why = f"Use max_model_len={longest}."
+            if longest > self.num_usable_blocks * self.block_size:
+                why = "The KV cache holds no more: make room with smaller weights or more GPUs."
             raise SettingsError(
                 f"A request of this load takes up to {longest} tokens, and the server allows "
-                f"{limit}: max_model_len is {self.max_model_len}, and the KV cache holds "
-                f"{self.num_usable_blocks * self.block_size} tokens. Shorten it, or raise those."
+                f"{limit}. {why}"
             )
 
 
@@ -134,9 +136,9 @@ def _check_modelled(server: Server, gpu: GpuModel, release: Release) -> None:
     one_of("kv_cache_dtype", server.kv_cache_dtype, _KV_CACHE_DTYPES)
     needed = HOPPER if memory.bytes_per_value(server.kv_cache_dtype) == 1 else AMPERE
     if server.engine != "v0" and release.traits.v1_needs_new_gpus and gpu.capability < needed:
-        what = "an fp8 KV cache" if needed == HOPPER else "anything"
+        what = " with an fp8 KV cache" * (needed == HOPPER)
         raise SettingsError(
-            f"V1 in vLLM {release.version} cannot run {what} on the {gpu.name}: it needs compute "
+            f"V1 in vLLM {release.version} cannot run{what} on the {gpu.name}: it needs compute "
             f'capability {needed}. Use engine="v0", or a recent release.'
         )
 
@@ -198,7 +200,7 @@ def _what_would_fit(config: Deployment) -> Iterator[str]:
     kinds: list[list[dict[str, Any]]] = [
         [{"max_model_len": room}] if room and not server.num_gpu_blocks_override else [],
         [{"num_gpu_blocks_override": None}],
-        [{"max_num_seqs": seqs, "max_model_len": 4096} for seqs in (256, 64)],
+        [{"max_num_seqs": seqs} for seqs in (256, 64)],
         [{"quantization": name} for name in ("fp8", "awq")],
         [{"tensor_parallel_size": size} for size in config.model.tensor_parallel_sizes()],
     ]
@@ -211,5 +213,7 @@ def _what_would_fit(config: Deployment) -> Iterator[str]:
             except SettingsError:
                 continue
             if other.short_bytes <= 0:
+                if other.max_model_len < config.max_model_len:
+                    change = change | {"max_model_len": other.max_model_len}
                 yield " with ".join(f"{name}={value}" for name, value in change.items())
                 break

@@ -11,7 +11,7 @@ from tunelab.predict.request import Request
 from tunelab.predict.scheduler import V0Scheduler, V1Scheduler
 from tunelab.specs.load import Load, Mix
 
-LONGEST_STRIDE = 128  # steps; they are given one length, though the context grows meanwhile
+_LONGEST_STRIDE_S = 0.5  # its steps are given one length, and no metric is sampled between them
 _REPEATS_SAVED = 0.5  # of the time to read a block again, as the GPU's L2 cache may still hold it
 
 
@@ -40,28 +40,28 @@ class Engine:
             self.scheduler.pool.allocate_slots(request, request.num_tokens)
             self.scheduler.pool.free(request)
 
-    def steps(self, longest_stride: int = LONGEST_STRIDE) -> Iterator[Step]:
+    def steps(self, *, strides: bool = True) -> Iterator[Step]:
         """Run the load to its end. A step is yielded while its requests still hold their blocks."""
         scheduler, frontend = self.scheduler, self.frontend
         while True:
             scheduler.waiting += frontend.arrivals(self._now)
             if scheduler.running or scheduler.waiting:
                 if batch := scheduler.schedule():
-                    yield from self._run(batch, longest_stride)
+                    yield from self._run(batch, strides)
             elif self._held:
                 self._hand_over(self._gpu_free)
-            elif (arrival := frontend.next_arrival()) < math.inf:
-                self._now = arrival
+            elif (event := frontend.next_event()) < math.inf:
+                self._now = event
             else:
                 return
 
-    def _run(self, batch: list[Request], longest_stride: int) -> Iterator[Step]:
+    def _run(self, batch: list[Request], strides: bool) -> Iterator[Step]:
         work, sampling = self._survey(batch)
         time = self._cost.step(work)
         self._hand_over(self._now + time.prepare + time.launch)
         count = 1
-        if work.tokens == len(sampling) == len(self.scheduler.running):
-            count = min(longest_stride, self._steps_unchanged(batch, self._period(time)))
+        if strides and work.tokens == len(sampling) == len(self.scheduler.running):
+            count = self._steps_unchanged(batch, time)
         if count > 1:
             time = self._stride(batch, work, count)
 
@@ -74,14 +74,7 @@ class Engine:
         self._gpu_free = later + first_end
         yield Step(start, self._gpu_free, count, batch, count * len(sampling))
 
-        for request in batch:
-            request.num_computed_tokens += count * request.num_scheduled_tokens
-        finished = []
-        for request in sampling:
-            request.num_tokens += count
-            if request.num_tokens == request.final_tokens:
-                finished.append(request)
-                self.scheduler.finish(request)
+        finished = self.scheduler.update(batch, count)
         if count > 1:
             lag = time.prepare + time.launch if self._holds_output and not self._overlaps else 0
             self.frontend.stream(Output(sampling, [], count - 1, period), first_end + lag)
@@ -106,19 +99,30 @@ class Engine:
         repeated = max(0, context - stored)  # shared blocks, which several requests read
         return Work(len(batch), tokens, context - _REPEATS_SAVED * repeated, pairs), sampling
 
-    def _steps_unchanged(self, batch: list[Request], period: float) -> int:
-        """How long all can decode before one ends, one arrives or the blocks may run out."""
-        pool, until = self.scheduler.pool, self.frontend.next_arrival() - self._now
+    def _steps_unchanged(self, batch: list[Request], time: StepTime) -> int:
+        """How long all can decode before one ends, another is sent or the blocks may run out."""
+        pool = self.scheduler.pool
+        begun = max(self._now + time.prepare, self._gpu_free)
+        period, until = (
+            self._period(time),
+            min(self.frontend.next_event() - begun, _LONGEST_STRIDE_S),
+        )
         if self.scheduler.preempted or until < period:
             return 1
         remaining = min([request.final_tokens - request.num_tokens for request in batch])
         room = 1 + pool.num_free_blocks // len(batch) * pool.block_size
+        if room == 1:  # nearly full: stop short of the first new block
+            room = min([r.num_blocks * pool.block_size - r.num_computed_tokens for r in batch])
         return int(min(remaining, room, 1 + until / period))
 
     def _stride(self, batch: list[Request], work: Work, count: int) -> StepTime:
         """Take the blocks for `count` steps, and price the middle one."""
+        pool = self.scheduler.pool
         for request in batch:
-            self.scheduler.pool.allocate_slots(request, request.num_computed_tokens + count)
+            if (
+                slots := request.num_computed_tokens + count
+            ) > request.num_blocks * pool.block_size:
+                pool.allocate_slots(request, slots)
         grown = len(batch) * (count - 1) / 2
         return self._cost.step(Work(*work[:2], work[2] + grown, work[3] + grown))
 

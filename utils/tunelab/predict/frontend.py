@@ -50,7 +50,7 @@ class Frontend:
         self.deliveries: list[Delivery] = []
         self.warmups: list[Request] = []  # what the unmeasured requests leave in the cache
         self.token_s = constants.api_token_us / 1e6
-        self._constants, self._transit_s = constants, constants.transit_ms / 1e3
+        self._constants = constants
         self._unsent: dict[str, deque[Call]] = {}  # for want of a concurrency slot
         self._sent: list[tuple[float, int]] = []  # a heap of (time, index), not yet read
         self._read: deque[tuple[float, Request]] = deque()  # on their way to the engine
@@ -68,11 +68,10 @@ class Frontend:
             for _ in range(min(part.concurrency or len(calls), len(calls))):
                 self._send_next(name, 0.0)
 
-    def next_arrival(self) -> float:
-        """The earliest time at which another request could reach the engine."""
-        if self._read:
-            return self._read[0][0]
-        return self._read_by(*self._sent[0]) + self._transit_s if self._sent else math.inf
+    def next_event(self) -> float:
+        """When a request is next sent, or next reaches the engine."""
+        sent = self._sent[0][0] if self._sent else math.inf
+        return min(sent, self._read[0][0]) if self._read else sent
 
     def arrivals(self, now: float) -> list[Request]:
         self._read_until(now)
@@ -99,12 +98,12 @@ class Frontend:
     def _read_until(self, now: float) -> None:
         while self._sent and self._sent[0][0] <= now:
             sent, index = heapq.heappop(self._sent)
-            self._busy_until = self._read_by(sent, index)
-            self._read.append((self._busy_until + self._transit_s, self.calls[index].request))
-
-    def _read_by(self, sent: float, index: int) -> float:
-        prompt_us = self.calls[index].planned.input_tokens * self._constants.api_prompt_token_us
-        return max(sent, self._busy_until) + self._constants.api_request_ms / 1e3 + prompt_us / 1e6
+            request, cost = self.calls[index].request, self._constants
+            reading = (
+                cost.api_request_ms / 1e3 + request.num_tokens * cost.api_prompt_token_us / 1e6
+            )
+            self._busy_until = max(sent, self._busy_until) + reading
+            self._read.append((self._busy_until + cost.transit_ms / 1e3, request))
 
     def _call(self, name: str, part: Load, planned: Planned, hashes: BlockHashes | None) -> Call:
         prompt, index = planned.input_tokens, len(self.calls)

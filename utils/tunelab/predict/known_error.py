@@ -6,7 +6,7 @@ import pandas as pd
 
 from tunelab.paths import CALIBRATION
 
-METRICS = ("output_throughput", "mean_e2el_ms", "median_ttft_ms")
+METRICS = ("output_throughput", "mean_e2el_ms", "median_ttft_ms", "p99_itl_ms")
 HELD_OUT = CALIBRATION / "held-out.csv"  # written by benchmarks/simulator_error.py
 
 
@@ -28,5 +28,5 @@ def engine_name(vllm_version: str, engine: str) -> str:
 def known_error(vllm_version: str, engine: str) -> str:
     table = held_out()
     rows = table[table.engine == engine_name(vllm_version, engine)]
-    throughput, e2el, ttft = (rows[f"error_{name}"].abs().median() for name in METRICS)
+    throughput, e2el, ttft, _ = (rows[f"error_{name}"].abs().median() for name in METRICS)
     return f"median error {throughput:.0f}% on throughput, {e2el:.0f}% on E2EL, {ttft:.0f}% on TTFT"

@@ -45,20 +45,28 @@ class Scheduler:
 
     def schedule_running(self) -> list[Request]:
         """Oldest first. When the blocks run out, the newest requests give theirs up."""
-        batch, budget, pool = [], self.token_budget, self.pool
+        batch, budget, block_size = [], self.token_budget, self.pool.block_size
         for request in self.running:
-            if not budget:
+            tokens = request.num_tokens - request.num_computed_tokens
+            if tokens > budget:
+                tokens = budget
+            if not tokens:
                 break
-            tokens = min(request.num_tokens - request.num_computed_tokens, budget)
-            while not pool.allocate_slots(request, request.num_computed_tokens + tokens):
-                if self.preempt_newest() is request:
-                    break
-            else:
-                request.num_scheduled_tokens = tokens
-                budget -= tokens
-                batch.append(request)
+            slots = request.num_computed_tokens + tokens
+            if slots > request.num_blocks * block_size and not self.make_room(request, slots):
+                break
+            request.num_scheduled_tokens = tokens
+            budget -= tokens
+            batch.append(request)
         self.token_budget = budget
         return batch
+
+    def make_room(self, request: Request, slots: int) -> bool:
+        """False if the request was itself the newest, and so was preempted."""
+        while not self.pool.allocate_slots(request, slots):
+            if self.preempt_newest() is request:
+                return False
+        return True
 
     def schedule_waiting(self) -> list[Request]:
         """In order of arrival, until one does not fit: nobody jumps the queue."""
@@ -89,9 +97,18 @@ class Scheduler:
         self.preempted.append(request)
         return request
 
-    def finish(self, request: Request) -> None:
-        self.running.remove(request)
-        self.pool.free(request)
+    def update(self, batch: list[Request], steps: int) -> list[Request]:
+        """After `steps` steps of this batch, returns the requests that have finished."""
+        finished = []
+        for request in batch:
+            request.num_computed_tokens += steps * request.num_scheduled_tokens
+            if request.num_computed_tokens >= request.num_tokens:  # caught up, so it samples
+                request.num_tokens += steps
+                if request.num_tokens == request.final_tokens:
+                    finished.append(request)
+                    self.running.remove(request)
+                    self.pool.free(request)
+        return finished
 
 
 class V1Scheduler(Scheduler):

@@ -57,7 +57,7 @@ class Search:
         self._gpus = whole("gpus", gpus)
         self._price = None if price is None else positive("price", price)
         self._tried: dict[Server, Trial | None] = {}
-        self._refusals: list[str] = []
+        self._refusals: dict[object, str] = {}
         self._best: Trial | None = None
 
     def climb(self, server: Server) -> Tuning:
@@ -105,7 +105,9 @@ class Search:
             try:
                 trial = try_out(self._runner, server, self._gpus, self._load, self._goal)
             except (SettingsError, EngineError) as refusal:
-                self._refusals.append(str(refusal))
+                # Every variant of a split that is too small is refused alike: keep the first.
+                kind = server if isinstance(refusal, EngineError) else server.tensor_parallel_size
+                self._refusals.setdefault(kind, str(refusal))
             self._tried[server] = trial
             if self._better(trial, self._best):
                 self._best = trial
@@ -130,13 +132,13 @@ class Search:
 
     def _result(self) -> Tuning:
         if not self._best and self._refusals:
-            raise SettingsError(self._refusals[0])
+            raise SettingsError(next(iter(self._refusals.values())))
         if not self._best:
             raise OutOfTimeError(
                 "Time ran out before one setting was measured. Allow more minutes."
             )
         trials = tuple(trial for trial in self._tried.values() if trial)
-        skipped = tuple(dict.fromkeys(self._refusals))
+        skipped = tuple(dict.fromkeys(self._refusals.values()))
         return Tuning(self._goal, trials, self._best, self._price, skipped)
 
 

@@ -46,7 +46,7 @@ def simulate_steps(
     setup = prepare(server, load, gpu, vllm_version, MAX_LISTED_TOKENS)
     engine = Engine(setup.config, setup.constants, load)
     pool, calls, rows = engine.scheduler.pool, engine.frontend.calls, []
-    for number, step in enumerate(engine.steps(longest_stride=1), 1):
+    for number, step in enumerate(engine.steps(strides=False), 1):
         shared = (1000 * step.start, 1000 * step.end, pool.num_blocks - pool.num_free_blocks)
         for request in step.batch:
             replying = request.num_tokens > calls[request.index].planned.input_tokens

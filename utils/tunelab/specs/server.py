@@ -115,7 +115,8 @@ class Server:
 
     def _described(self, model: str, weights: str | None) -> str:
         share = f" (one rank of {self.one_rank_of}, no all-reduce)" * (self.one_rank_of > 1)
-        return model + f" {weights}" * bool(weights) + share
+        cache = " with fp8 KV" * str(self.kv_cache_dtype).startswith("fp8")
+        return model + f" {weights}" * bool(weights) + cache + share
 
     def _variables(self, release: Release) -> dict[str, str]:
         if self.engine == "auto" or not release.reads_engine_variable:

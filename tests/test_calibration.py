@@ -1,0 +1,96 @@
+"""The simulator's stated error, and fitting it to another GPU."""
+
+import json
+import runpy
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from helpers import tunelab, warned
+from tunelab import Load, Runs, Server, TunelabError, simulate
+from tunelab.lab import tuning
+from tunelab.paths import CALIBRATION, DATA
+from tunelab.predict.calibrate import calibrate
+from tunelab.predict.calibration import find_calibration
+from tunelab.predict.deployment import deploy
+from tunelab.predict.known_error import HELD_OUT, with_errors
+from tunelab.predict.runs import run_of
+from tunelab.specs.versions import Release
+
+ROOT = DATA.parent
+SERVER = Server("qwen2.5-3b", max_model_len=8192)
+LOADS = [
+    Load(16, 16, concurrency=1),
+    Load(4096, 2, concurrency=1),
+    Load(256, 16, concurrency=16),
+    Load(3000, 24, requests=8),
+]
+
+
+def test_the_held_out_error_is_within_the_targets_and_is_what_the_docs_say():
+    benchmark = runpy.run_path(ROOT / "benchmarks/simulator_error.py")
+    points = pd.DataFrame(benchmark["points"]()).round(2)
+    pd.testing.assert_frame_equal(points, pd.read_csv(HELD_OUT), rtol=0.002)
+    errors = with_errors(points)
+    assert benchmark["by_regime"](errors) in (ROOT / "docs/simulator.md").read_text()
+    fitted = (CALIBRATION / "fit.txt").read_text()
+    assert "qwen" not in fitted and not any(file in fitted for file in errors.file)
+    assert errors.engine.nunique() == 3
+    for _, rows in errors.groupby("engine"):
+        assert rows.regime.nunique() == 4 and "qwen2.5-14b" in set(rows.model)
+        median = rows.filter(like="error_").abs().median()
+        assert median.error_output_throughput <= 5 and median.error_mean_e2el_ms <= 5
+        assert median.error_median_ttft_ms <= 15
+
+
+def as_if_measured(loads):
+    """Runs of a made-up card and host, whose truth the fit does not know."""
+    card, ours = find_calibration("l40s", "v1", Release("0.9.2"))
+    card = replace(card, name="Made-up", memory_gib=32, bandwidth_gb_s=500, bf16_tflops=150)
+    truth = replace(ours.constants, step_ms=1, piecewise_layer_us=90, prefill_layer_us=400)
+    runs = (run_of(deploy(SERVER, card, Release("0.9.2")), truth, load) for load in loads)
+    return Runs(replace(r, provenance=replace(r.provenance, origin="measured")) for r in runs)
+
+
+def test_a_fit_to_an_unknown_gpu_predicts_a_load_that_it_never_saw(tmp_path):
+    as_if_measured(LOADS).save(tmp_path / "runs.parquet")
+    assert tunelab("calibrate", tmp_path / "runs.parquet", "--out", tmp_path / "my").returncode == 0
+    [truth] = as_if_measured([Load((100, 2000), (10, 90), rate=3)])
+    run = simulate(SERVER, truth.load, gpu=str(tmp_path / "my"))
+    for name in ("mean_e2el_ms", "median_tpot_ms"):
+        assert run.summary()[name] == pytest.approx(truth.summary()[name], rel=0.1)
+    assert "Made-up" in str(run.provenance) and not run.summary()["warnings"]
+    assert warned(simulate(SERVER.replace(engine="v0"), truth.load, gpu=tmp_path / "my"), "Made-up")
+    [saved] = (tmp_path / "my").iterdir()
+    fields = json.loads(saved.read_text())
+    for damage in ({"constants": {"step_ms": -1}}, {"gpu": {}}, {"engine": 1}, {"vllm_version": 1}):
+        saved.write_text(json.dumps(fields | damage))
+        with pytest.raises(TunelabError, match="damaged"):
+            simulate(SERVER, truth.load, gpu=str(tmp_path / "my"))
+
+
+@pytest.mark.parametrize(
+    ("runs", "words"),
+    [
+        (lambda: Runs(simulate(SERVER, load) for load in LOADS), "is simulated"),
+        (lambda: as_if_measured(LOADS[:2]), "4 or more"),
+        (lambda: Runs(replace(run, server=None) for run in as_if_measured(LOADS)), "from a URL"),
+    ],
+)
+def test_runs_that_cannot_calibrate_are_refused(tmp_path, runs, words):
+    runs().save(tmp_path / "runs.parquet")
+    with pytest.raises(TunelabError, match=words):
+        list(calibrate([tmp_path / "runs.parquet"]))
+
+
+def test_the_suite_runs_on_one_start_of_a_shape_that_fits_and_is_not_repeated(
+    stub, tmp_path, monkeypatch
+):
+    stub.gpus(1, "NVIDIA L4", 16000, 8.9)
+    monkeypatch.setattr(tuning, "SUITE", LOADS[:2])
+    for _ in range(2):
+        tuning.record_suite(None, "v1", None, tmp_path / "runs")
+    [start] = stub.starts()
+    assert start["argv"][1] == "random-weights/qwen2.5-3b"
+    assert len(list((tmp_path / "runs").glob("*/*/measurement-*.parquet"))) == 2
