@@ -144,6 +144,8 @@ def test_a_server_that_could_not_run_is_refused(server, where, words):
 def test_a_huge_load_is_refused():
     with pytest.raises(TunelabError, match="at most 30,000,000 output tokens"):
         simulate(V1, Load(8, 1000, requests=100_000))
+    with pytest.raises(TunelabError, match="over 1000 days"):
+        simulate(V1, Load(8, 8, requests=2, rate=1e-300))
 
 
 @pytest.mark.parametrize(("quantization", "short"), [(None, "67.6"), ("fp8", "3.8")])

@@ -107,6 +107,8 @@ def _tuning_warnings(tuning: Tuning) -> list[str]:
             f"Even the best setting has only {best.met:.0%} of requests in the goal. Add GPUs, "
             "lower the traffic or relax the goal."
         )
+    if best.replicas > 1 and best.provenance.origin == "measured":
+        warnings.append(f"One replica was measured, and stands for all {best.replicas}.")
     if best.server.kv_cache_dtype not in (None, "auto"):
         warnings.append(
             "An fp8 KV cache can change the model's answers: check them, or hold "

@@ -6,7 +6,7 @@ from pathlib import Path
 from tunelab.engine.installed import find_engine
 from tunelab.engine.machine import detect
 from tunelab.engine.preflight import check_load
-from tunelab.errors import EngineError, SettingsError
+from tunelab.errors import EngineError, OutOfTimeError, SettingsError
 from tunelab.lab import recorder
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.fitting import fit
@@ -39,7 +39,10 @@ class LiveRunner:
                 raise SettingsError(f"{shape.name} needs a GPU. On this CPU, try smollm2-135m.")
             server = server.replace(load_format="dummy")
         check_load(server, load)
-        return next(self.host.measure(Measurement(server, load), progress=False))
+        try:
+            return next(self.host.measure(Measurement(server, load), progress=False))
+        except KeyboardInterrupt:  # ends the search as its deadline does, so results are kept
+            raise OutOfTimeError from None
 
 
 def record_suite(server: Server | None, engine: str, vllm_version: str | None, out: Path) -> None:

@@ -70,7 +70,8 @@ def _scheme(name: str | None) -> str | None:
         return "int4"
     if name not in (None, "fp8"):
         raise SettingsError(
-            f"The simulator models 16-bit, fp8 and 4-bit (awq, gptq) weights, not {name!r}."
+            f"The simulator models fp8 and 4-bit (awq, gptq) weights, not {name!r}. For 16-bit "
+            "weights, name no quantization."
         )
     return name
 

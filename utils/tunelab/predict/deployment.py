@@ -110,7 +110,7 @@ class Deployment:
         if longest > limit:
             why = f"Use max_model_len={longest}."
             if longest > self.num_usable_blocks * self.block_size:
-                why = "The KV cache holds no more: make room with smaller weights or more GPUs."
+                why = "The KV cache holds no more: shorten the requests, or give it more room."
             raise SettingsError(
                 f"A request of this load takes up to {longest} tokens, and the server allows "
                 f"{limit}. {why}"
@@ -120,6 +120,8 @@ class Deployment:
 def deploy(server: Server, gpu: GpuModel, release: Release) -> Deployment:
     """A default that vLLM would refuse is lowered, with a note. A setting that it would is not."""
     server._arguments(release)
+    if server.quantization == "int4":  # not a name that vLLM takes
+        server = server.replace(quantization="awq")
     model, quantization = find_model(server)
     _check_modelled(server, gpu, release)
     config = _fitted(server, model, gpu, release, quantization)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from tunelab.errors import EngineError, OutOfTimeError, SettingsError
+from tunelab.errors import EndpointError, EngineError, OutOfTimeError, SettingsError
 from tunelab.predict.simulator import simulate
 from tunelab.predict.trials import Runner, Trial, Tuning, try_out
 from tunelab.results.goal import Goal
@@ -104,9 +104,9 @@ class Search:
             trial = None
             try:
                 trial = try_out(self._runner, server, self._gpus, self._load, self._goal)
-            except (SettingsError, EngineError) as refusal:
+            except (SettingsError, EngineError, EndpointError) as refusal:
                 # Every variant of a split that is too small is refused alike: keep the first.
-                kind = server if isinstance(refusal, EngineError) else server.tensor_parallel_size
+                kind = server.tensor_parallel_size if isinstance(refusal, SettingsError) else server
                 self._refusals.setdefault(kind, str(refusal))
             self._tried[server] = trial
             if self._better(trial, self._best):
@@ -135,7 +135,7 @@ class Search:
             raise SettingsError(next(iter(self._refusals.values())))
         if not self._best:
             raise OutOfTimeError(
-                "Time ran out before one setting was measured. Allow more minutes."
+                "The search ended before one setting was measured. Allow more minutes."
             )
         trials = tuple(trial for trial in self._tried.values() if trial)
         skipped = tuple(dict.fromkeys(self._refusals.values()))

@@ -17,6 +17,7 @@ from tunelab.specs.server import Server
 from tunelab.specs.versions import COURSE_VERSION, Release
 
 MAX_OUTPUT_TOKENS = 30_000_000  # each has a time, and about 80 bytes while the table is built
+MAX_DAYS = 1000  # times are floats, which lose their microseconds far past this
 MAX_LISTED_TOKENS = 500_000  # for `simulate_steps`, which has a row for each
 
 
@@ -70,6 +71,8 @@ def prepare(server: Server, load: Load | Mix, gpu: str, vllm_version: str, limit
             f"This simulates at most {limit:,} output tokens, and the load has about {tokens:,}. "
             "Use fewer requests, or a window of the trace."
         )
+    if max(map(_last_arrival_s, parts_of(load).values())) > MAX_DAYS * 86_400:
+        raise SettingsError(f"This load's arrivals span over {MAX_DAYS} days. Raise its rate.")
     release = Release(vllm_version)
     release.check(server.engine, ())
     card, found = find_calibration(str(gpu), "v0" if server.engine == "v0" else "v1", release)
@@ -85,6 +88,12 @@ def prepare(server: Server, load: Load | Mix, gpu: str, vllm_version: str, limit
     ours = found in shipped()
     accuracy = known_error(found.vllm_version, found.engine) if ours else "your own calibration"
     return Setup(config, found.constants, accuracy, ())
+
+
+def _last_arrival_s(load: Load) -> float:
+    if load.trace:
+        return load.delay + load.trace.duration
+    return load.delay + ((load.count - 1) / load.rate if load.rate else 0)
 
 
 def _output_tokens(load: Load) -> int:
