@@ -13,7 +13,7 @@ from tunelab.lab import tuning
 from tunelab.paths import CALIBRATION, DATA
 from tunelab.predict.calibrate import calibrate
 from tunelab.predict.calibration import find_calibration
-from tunelab.predict.deployment import deploy
+from tunelab.predict.deploying import deploy
 from tunelab.predict.known_error import HELD_OUT, with_errors
 from tunelab.predict.runs import run_of
 from tunelab.specs.versions import Release

@@ -165,6 +165,8 @@ def test_a_default_that_vllm_would_refuse_is_lowered_and_the_command_has_it():
     assert warned(run, "max_num_seqs=700") and "--max-num-seqs 700" in run.provenance.command
     run = simulate(Server("llama-3.1-8b", num_gpu_blocks_override=900), CHAT)
     assert warned(run, "max_model_len=14400")
+    settings = simulate(Server("llama-3.1-8b", "v0"), CHAT, gpu="l4").provenance.settings
+    assert 8192 < settings.max_model_len <= settings.kv_cache_tokens
 
 
 def test_decoding_on_a_slow_card_takes_the_time_to_read_the_weights():

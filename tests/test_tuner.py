@@ -142,3 +142,10 @@ def test_confirming_measures_the_same_shape_and_a_failure_keeps_the_simulation(s
     stub.set(mode="v1_too_long")
     failed = tunelab(*words)
     assert failed.returncode == 2 and "[simulated: H100" in failed.stdout
+
+
+def test_a_live_search_gives_up_on_a_server_that_does_not_start(stub):
+    stub.set(mode="v1_too_long")
+    answer = tunelab("tune", "--model", "some/moe", "--target", "live", *SMALL)
+    assert answer.returncode == 2 and "max_model_len=3664" in answer.stderr
+    assert len(stub.starts()) == 1

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tunelab.errors import SettingsError
 from tunelab.predict.calibration import Calibration, features
-from tunelab.predict.deployment import Deployment, deploy
+from tunelab.predict.deploying import deploy
+from tunelab.predict.deployment import Deployment
 from tunelab.predict.fit import Point, fit
 from tunelab.results.run import Run
 from tunelab.results.storage import read_runs

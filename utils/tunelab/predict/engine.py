@@ -75,7 +75,7 @@ class Engine:
         yield Step(start, self._gpu_free, count, batch, count * len(sampling))
 
         finished = self.scheduler.update(batch, count)
-        if count > 1:
+        if count > 1:  # all but the stride's last tokens; V0 sends each after the next launch
             lag = time.prepare + time.launch if self._holds_output and not self._overlaps else 0
             self.frontend.stream(Output(sampling, [], count - 1, period), first_end + lag)
         self._held = Output(sampling, finished)
@@ -103,10 +103,8 @@ class Engine:
         """How long all can decode before one ends, another is sent or the blocks may run out."""
         pool = self.scheduler.pool
         begun = max(self._now + time.prepare, self._gpu_free)
-        period, until = (
-            self._period(time),
-            min(self.frontend.next_event() - begun, _LONGEST_STRIDE_S),
-        )
+        until = min(self.frontend.next_event() - begun, _LONGEST_STRIDE_S)
+        period = self._period(time)
         if self.scheduler.preempted or until < period:
             return 1
         remaining = min([request.final_tokens - request.num_tokens for request in batch])
@@ -119,12 +117,12 @@ class Engine:
         """Take the blocks for `count` steps, and price the middle one."""
         pool = self.scheduler.pool
         for request in batch:
-            if (
-                slots := request.num_computed_tokens + count
-            ) > request.num_blocks * pool.block_size:
+            slots = request.num_computed_tokens + count
+            if slots > request.num_blocks * pool.block_size:
                 pool.allocate_slots(request, slots)
         grown = len(batch) * (count - 1) / 2
-        return self._cost.step(Work(*work[:2], work[2] + grown, work[3] + grown))
+        context, pairs = work.context_tokens + grown, work.attention_pairs + grown
+        return self._cost.step(Work(work.requests, work.tokens, context, pairs))
 
     def _period(self, time: StepTime) -> float:
         if self._overlaps:

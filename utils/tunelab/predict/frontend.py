@@ -99,10 +99,8 @@ class Frontend:
         while self._sent and self._sent[0][0] <= now:
             sent, index = heapq.heappop(self._sent)
             request, cost = self.calls[index].request, self._constants
-            reading = (
-                cost.api_request_ms / 1e3 + request.num_tokens * cost.api_prompt_token_us / 1e6
-            )
-            self._busy_until = max(sent, self._busy_until) + reading
+            reading_ms = cost.api_request_ms + request.num_tokens * cost.api_prompt_token_us / 1e3
+            self._busy_until = max(sent, self._busy_until) + reading_ms / 1e3
             self._read.append((self._busy_until + cost.transit_ms / 1e3, request))
 
     def _call(self, name: str, part: Load, planned: Planned, hashes: BlockHashes | None) -> Call:

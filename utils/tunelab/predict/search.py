@@ -9,6 +9,7 @@ from tunelab.errors import EndpointError, EngineError, OutOfTimeError, SettingsE
 from tunelab.predict.simulator import simulate
 from tunelab.predict.trials import Runner, Trial, Tuning, try_out
 from tunelab.results.goal import Goal
+from tunelab.results.run import Run
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.server import Server
 from tunelab.specs.values import non_default, positive, whole
@@ -39,7 +40,7 @@ def tune(
 ) -> Tuning:
     """Search the simulator. What `server` sets is held fixed; `price` is one GPU for an hour."""
 
-    def runner(candidate: Server, share: Load | Mix) -> Any:
+    def runner(candidate: Server, share: Load | Mix) -> Run:
         return simulate(candidate, share, gpu=gpu, vllm_version=vllm_version)
 
     return Search(runner, load, goal, gpus, price).climb(server)
@@ -66,7 +67,8 @@ class Search:
             for start in starts:
                 self._try(start)
             for start in sorted(starts, key=lambda each: -self._goodput(each)):
-                self._climb_from(start)
+                if start not in self._refusals:  # a real server that failed: its variants would too
+                    self._climb_from(start)
         return self._result()
 
     def compare(self, servers: list[Server]) -> Tuning:

@@ -7,7 +7,8 @@ import pandas as pd
 from tunelab.errors import SettingsError
 from tunelab.predict.calibration import features, find_calibration, shipped
 from tunelab.predict.cost import Constants
-from tunelab.predict.deployment import Deployment, deploy
+from tunelab.predict.deploying import deploy
+from tunelab.predict.deployment import Deployment
 from tunelab.predict.engine import Engine
 from tunelab.predict.known_error import known_error
 from tunelab.predict.runs import provenance_of, run_of

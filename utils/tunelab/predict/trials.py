@@ -125,10 +125,8 @@ class Tuning:
         return sorted(self.trials, key=lambda trial: (trial is not self.winner, -trial.goodput))
 
     def _row(self, trial: Trial) -> dict[str, Any]:
-        given = non_default(trial.server) | {
-            "tensor_parallel_size": trial.server.tensor_parallel_size
-        }
-        row = {column: given.get(name, "default") for name, column in KNOBS.items()}
+        given = {column: getattr(trial.server, name) for name, column in KNOBS.items()}
+        row = {column: "default" if value is None else value for column, value in given.items()}
         row |= {"replicas": trial.replicas, "goodput": trial.goodput, "met": trial.met}
         row |= {f"p90_{name}": trial.p90[name] for name in (*self._axes, *non_default(self.goal))}
         if self.price:
