@@ -14,6 +14,8 @@ from tunelab.specs.server import Server
 
 if TYPE_CHECKING:
     from tunelab.exercises import check
+    from tunelab.foreign.exporting import export_results
+    from tunelab.foreign.reading import read_results
     from tunelab.lab.lab import Lab
     from tunelab.predict.search import tune
     from tunelab.predict.simulator import simulate, simulate_steps
@@ -35,7 +37,9 @@ __all__ = [
     "Server",
     "TunelabError",
     "check",
+    "export_results",
     "model_shape",
+    "read_results",
     "read_runs",
     "read_trace",
     "simulate",
@@ -50,6 +54,8 @@ _LAZY = {
     "Run": "results.run",
     "Runs": "results.runs",
     "check": "exercises",
+    "export_results": "foreign.exporting",
+    "read_results": "foreign.reading",
     "read_runs": "results.storage",
     "read_trace": "traces.reading",
     "simulate": "predict.simulator",

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tunelab.cli.options import Json, Out, check_writable, load_options, using
+from tunelab.errors import FileError
 from tunelab.specs.load import Load
 
 
@@ -43,20 +44,31 @@ def bench(
 
 
 def show(
-    files: Annotated[list[Path], typer.Argument(help="Result files, recordings or traces.")],
+    files: Annotated[list[Path], typer.Argument(help="Result files, folders of them, or traces.")],
+    export: Annotated[Path | None, typer.Option(help="Also write a .csv or .json file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Summarise saved runs and traces. With --json: a list, one summary for each."""
+    """Summarise our runs, other tools' results, and traces. With --json: a list, one for each.
+
+    It reads vllm bench serve, GuideLLM, AIPerf, LLMPerf and InferenceX.
+    """
     from tunelab.cli.summaries import run_as_json, run_as_text, trace_as_json, trace_as_text
-    from tunelab.results.storage import is_parquet, read_runs
+    from tunelab.foreign.exporting import export_results
+    from tunelab.foreign.reading import is_result, read_results
+    from tunelab.results.run import Run
     from tunelab.traces.reading import open_trace
 
-    shown = []
+    if export and export.exists():
+        raise FileError(f"{export} exists, and --export never overwrites. Name a new file.")
+    shown, runs = [], list[Run]()
     for file in files:
-        if is_parquet(file):
-            shown += [(run_as_json(run), run_as_text(run)) for run in read_runs(file)]
+        if is_result(file):
+            runs += (found := read_results(file))
+            shown += [(run_as_json(run), run_as_text(run)) for run in found]
         else:
             trace = open_trace(file)
             shown.append((trace_as_json(trace), trace_as_text(trace)))
+    if export:
+        export_results(runs, export)
     summaries, texts = zip(*shown, strict=True) if shown else ((), ())
     print(json.dumps(summaries, indent=2) if as_json else "\n\n".join(texts))

@@ -6,10 +6,10 @@ from typing import Any
 
 from tunelab.predict.trials import Tuning
 from tunelab.results.run import Run
+from tunelab.results.summary import LATENCIES
 from tunelab.specs.trace import Trace
 from tunelab.traces.reading import summarize_trace
 
-_LATENCIES = ("ttft", "tpot", "itl", "e2el")
 _BEST_SHOWN = 5
 _MOST = 0.9
 _STATISTICS = ("mean", "median", "p95", "p99")
@@ -23,19 +23,22 @@ def run_as_json(run: Run) -> dict[str, Any]:
 def run_as_text(run: Run) -> str:
     summary = run.summary()
 
+    def figure(key: str, style: str = ".2f") -> str:
+        return "-" if summary[key] is None else format(summary[key], style)
+
     def cell(key: str) -> str:
-        return f"{'-' if summary[key] is None else format(summary[key], '.2f'):>11}"
+        return f"{figure(key):>11}"
 
     lines = [
         f"{run.label} [{run.provenance}]",
         repr(run.load),
-        f"{summary['completed']} completed, {summary['failed']} failed in "
-        f"{summary['duration']:.2f} s: {summary['request_throughput']:.2f} requests/s, "
-        f"{summary['output_throughput']:.1f} output tokens/s",
+        f"{figure('completed', 'd')} completed, {figure('failed', 'd')} failed in "
+        f"{figure('duration')} s: {figure('request_throughput')} requests/s, "
+        f"{figure('output_throughput', '.1f')} output tokens/s",
         "(ms)" + "".join(f"{name:>11}" for name in _STATISTICS),
         *(
             f"{name.upper():<4}" + "".join(cell(f"{stat}_{name}_ms") for stat in _STATISTICS)
-            for name in _LATENCIES
+            for name in LATENCIES
         ),
         *(f"Warning: {warning}" for warning in summary["warnings"]),
     ]
@@ -43,7 +46,7 @@ def run_as_text(run: Run) -> str:
 
 
 def trace_as_json(trace: Trace) -> dict[str, Any]:
-    latencies = dict.fromkeys(f"{stat}_{name}_ms" for name in _LATENCIES for stat in _STATISTICS)
+    latencies = dict.fromkeys(f"{stat}_{name}_ms" for name in LATENCIES for stat in _STATISTICS)
     about = {"origin": "recorded", "warnings": [], "label": "trace", "load": repr(trace)}
     return summarize_trace(trace) | latencies | about
 

@@ -177,5 +177,5 @@ def _cite(ax: Axes, runs: Runs) -> None:
     if any(map(is_simulated, runs)):
         notes = [*notes * (not all(map(is_simulated, runs))), _HOLLOW]
     if failed := counts["failed"].sum():
-        notes.append(f"{failed} failed requests are left out.")
+        notes.append(f"{failed:.0f} failed requests are left out.")
     cite(ax, *runs.origins(), *notes)

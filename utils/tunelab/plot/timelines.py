@@ -92,7 +92,7 @@ def gaps(runs: Iterable[Run], *, ax: Axes | None = None) -> Axes:
     ax, chosen = axes_or_new(ax), list(runs)
     styles = looks(run.label for run in chosen)
     for run in chosen:
-        times = run.table.chunk_s.iloc[0]
+        times = run.requests.chunk_s.iloc[0]
         look: dict[str, Any] = styles[run.label] | {"ms": 4, "lw": 0.8, "label": run_name(run)}
         ax.plot(times[1:], 1000 * np.diff(times), **look)
         cite(ax, run.provenance)
@@ -112,7 +112,7 @@ def open_requests(runs: Runs, *, ax: Axes | None = None) -> Axes:
             "lw": 1.2,
         }
         for run in repeats:
-            times = np.concatenate([run.table.sent_s, run.table.ended_s])
+            times = np.concatenate([run.requests.sent_s, run.requests.ended_s])
             order = np.argsort(times)
             count = np.cumsum(np.where(order < len(run.table), 1, -1))
             ax.plot(times[order], count, label=literal(name) if run is repeats[0] else None, **look)

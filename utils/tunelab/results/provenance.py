@@ -48,6 +48,7 @@ class Provenance:
     date: str = field(default_factory=_now)
     tunelab_version: str = field(default_factory=lambda: tunelab.__version__)
     accuracy: str | None = None  # of a simulated run: its known error, or "not calibrated"
+    tool: str | None = None  # that wrote the file, if tunelab did not
 
     def __str__(self) -> str:
         engine = self.settings and f"vLLM {self.settings.vllm_version}"
@@ -58,6 +59,7 @@ class Provenance:
             self.model,
             weights,
             self.accuracy,
+            self.tool and f"by {self.tool}",
         ]
         return f"{self.origin}: {', '.join(fact for fact in facts if fact)}"
 

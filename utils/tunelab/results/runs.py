@@ -78,7 +78,7 @@ class Runs:
         return self._frame(
             lambda runs: (
                 {name: _values(runs, name).mean() for name in metrics or HEADLINE}
-                | {"failed": int(_values(runs, "failed").sum()), "repeats": len(runs)}
+                | {"failed": _count(_values(runs, "failed").sum()), "repeats": len(runs)}
             )
         )
 
@@ -129,7 +129,7 @@ class Runs:
             )
         facts = [_facts(runs[0]) for runs in groups.values()]
         names = dict.fromkeys(name for fact in facts for name in fact)
-        shown = [n for n in names if n == "server" or len({fact.get(n) for fact in facts}) > 1]
+        shown = [n for n in names if n == "server" or _differs(n, facts)]
         points = [{name: fact.get(name) for name in shown} for fact in facts]
         return list(zip(points, groups.values(), strict=True))
 
@@ -137,9 +137,15 @@ class Runs:
 def _facts(run: Run) -> dict[str, Any]:
     facts: dict[str, Any] = {"server": run.label}
     for part, load in parts_of(run.load).items():
-        for field in fields(Load):
+        for field in fields(load):  # another tool's load has only some of them
             facts[f"{part}_{field.name}" if part else field.name] = getattr(load, field.name)
     return facts
+
+
+def _differs(name: str, facts: list[dict[str, Any]]) -> bool:
+    """A setting that some loads lack tells them apart only if it is not at its default."""
+    default = getattr(Load, name, None)
+    return len({fact.get(name, default) for fact in facts}) > 1
 
 
 def _value(run: Run, metric: str) -> float:
@@ -152,6 +158,10 @@ def _value(run: Run, metric: str) -> float:
 
 def _values(runs: Sequence[Run], metric: str) -> np.ndarray:
     return np.array([_value(run, metric) for run in runs])
+
+
+def _count(value: float) -> float:
+    return value if np.isnan(value) else int(value)
 
 
 def _standard_error(values: np.ndarray) -> float:

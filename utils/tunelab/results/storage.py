@@ -114,6 +114,8 @@ def _microseconds(seconds: Any) -> np.ndarray:
 
 
 def _to_row(run: Run) -> dict[str, Any]:
+    if run.provenance.tool:
+        raise FileError(f"{run.label} has no table of requests to save. Use export_results.")
     about = {
         "label": run.label,
         "server": run.server and non_default(run.server),

@@ -12,6 +12,14 @@ from tunelab.results.cautions import cautions
 if TYPE_CHECKING:
     from tunelab.results.run import Run
 
+TOTALS = (
+    *("completed", "failed", "duration", "request_throughput", "output_throughput"),
+    *("total_input_tokens", "total_output_tokens"),
+)
+LATENCIES = ("ttft", "tpot", "itl", "e2el")
+STATISTICS = ("mean", "median", "p95", "p99", "max")
+REPORTED = (*TOTALS, *(f"{stat}_{name}_ms" for name in LATENCIES for stat in STATISTICS))
+
 
 def with_latencies(table: pd.DataFrame) -> pd.DataFrame:
     completed = table.failure == ""
@@ -52,7 +60,7 @@ def summarize(run: Run) -> dict[str, Any]:
     for name in ("e2el", "client_wait", "send_lag", "ttft_from_plan", "e2el_from_plan"):
         samples[name] = done[f"{name}_ms"]
     for name, values in samples.items():
-        summary |= {f"{stat}_{name}_ms": value for stat, value in _spread(values).items()}
+        summary |= {f"{stat}_{name}_ms": value for stat, value in spread(values).items()}
     sending = float(requests.sent_s.max() - requests.sent_s.min())
     queries, hits = (_growth(run.metrics, f"prefix_cache_{name}") for name in ("queries", "hits"))
     summary |= {
@@ -66,14 +74,13 @@ def summarize(run: Run) -> dict[str, Any]:
     return summary
 
 
-def _spread(values: Any) -> dict[str, float | None]:
+def spread(values: Any) -> dict[str, float | None]:
     known = np.asarray(values, dtype=float)
     known = known[~np.isnan(known)]
-    names = ("mean", "median", "p95", "p99", "max")
     if not len(known):
-        return dict.fromkeys(names)
+        return dict.fromkeys(STATISTICS)
     figures = [known.mean(), *np.percentile(known, [50, 95, 99, 100])]
-    return dict(zip(names, map(float, figures), strict=True))
+    return dict(zip(STATISTICS, map(float, figures), strict=True))
 
 
 def _growth(metrics: pd.DataFrame, counter: str) -> float | None:

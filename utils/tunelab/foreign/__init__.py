@@ -1,0 +1,1 @@
+"""Other benchmark tools' result files: reading them as runs, and writing ours for them."""
