@@ -22,7 +22,7 @@ EXPECTED = {
     ],
     "03": [r"V0 +1 .* measured", r"V1 +1 .* measured", r"V1 / V0 +1 +\d"],
     "05": [r"Chunking off .* measured", r"max_num_batched_tokens=32 .* measured"],
-    "06": [r"TP=1: '.+'\nTP=2: '.+'\nThe answers agree"],
+    "06": [r"TP=1: '.+'\nTP=2: '.+'\nThe answers agree", r"The recordings are shown instead"],
 }
 
 
@@ -45,7 +45,9 @@ def test_a_lesson_runs_live_and_leaves_no_process(number, tmp_path, monkeypatch)
     text = printed(notebook)
     for pattern in EXPECTED[number]:
         assert re.search(pattern, text), pattern
-    assert "requests failed" not in text and "recorded" not in text
+    # A CPU cannot run lesson 06's rank shares, so from there on it shows the recordings.
+    live_part = text.partition("Rank shares and quantised weights need a GPU")[0]
+    assert "requests failed" not in text and "recorded" not in live_part
     assert number == "01" or "<Figure" in text
     assert carrying(mark) == []
 
