@@ -27,3 +27,6 @@ def conclusions(says, near, lesson):
     recorded = lesson.table.iloc[0]
     worse = [simulated[name] > 1.15 * recorded[name] for name in ("p99_itl_ms", "p99_ttft_ms")]
     says("too pessimistic at the smallest budget", all(worse))
+    near_700 = (lesson.v1.replace(max_num_batched_tokens=budget) for budget in (512, 700, 1024))
+    waits = [lesson.simulate(s, lesson.traffic).summary()["p99_ttft_ms"] for s in near_700]
+    says("700 is worse than both its neighbours", max(waits) == waits[1])
