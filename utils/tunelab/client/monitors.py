@@ -9,9 +9,9 @@ import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
 from tunelab.results.run import ClientHealth
+from tunelab.specs.schedule import SAMPLE_EVERY_S
 from tunelab.specs.versions import METRICS
 
-SAMPLE_EVERY_S = 0.5  # a scrape costs vLLM's API process a few milliseconds
 _SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _NAMES = tuple(name for names in METRICS.values() for name in names)
 _TICK_S = 0.01

@@ -7,9 +7,11 @@ from typing import ClassVar
 
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
-from tunelab.engine.installed import Engine
+from tunelab.engine.installed import Engine, find_engine
+from tunelab.engine.machine import detect
 from tunelab.engine.preflight import adapt
 from tunelab.engine.serving import Serving
+from tunelab.errors import EngineError
 from tunelab.lab.experiments import Measurement
 from tunelab.results.run import Run
 from tunelab.specs.hardware import Machine
@@ -93,3 +95,11 @@ class Host:
         if self._serving:
             self._serving.stop()
             self._serving = None
+
+
+def local_host(vllm_version: str | None) -> Host:
+    """This machine with an installed engine, or the reason why it cannot serve."""
+    machine = detect()
+    if reason := machine.cannot_serve():
+        raise EngineError(reason)
+    return Host(find_engine(machine.device, vllm_version), machine)

@@ -7,12 +7,10 @@ from itertools import product
 from typing import Any, Self
 
 from tunelab.client.endpoint import Endpoint
-from tunelab.engine.installed import find_engine
-from tunelab.engine.machine import detect
-from tunelab.errors import EngineError, SettingsError
+from tunelab.errors import SettingsError
 from tunelab.lab.connection import Connection
 from tunelab.lab.experiments import Measurement
-from tunelab.lab.host import Host
+from tunelab.lab.host import local_host
 from tunelab.lab.recordings import Recordings
 from tunelab.lab.targets import Live, Recorded, Simulated, Target, Url
 from tunelab.paths import recordings_dir
@@ -168,11 +166,7 @@ def _open(
     if target == "simulated":
         return Simulated(recordings, gpu, vllm_version or COURSE_VERSION)
     if target == "live":
-        machine = detect()
-        if reason := machine.cannot_serve():
-            raise EngineError(reason)
-        host = Host(find_engine(machine.device, vllm_version), machine)
-        return Live(host, random_weights=weights == "random")
+        return Live(local_host(vllm_version), random_weights=weights == "random")
     if "://" not in str(target):
         raise SettingsError(
             'The target is "simulated", "recorded", "live" or a URL like http://127.0.0.1:8000, '

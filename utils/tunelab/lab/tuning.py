@@ -10,7 +10,7 @@ from tunelab.errors import EngineError, OutOfTimeError, SettingsError
 from tunelab.lab import recorder
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.fitting import fit
-from tunelab.lab.host import Host
+from tunelab.lab.host import Host, local_host
 from tunelab.lab.recordings import Recordings
 from tunelab.predict.calibrate import SUITE, SUITE_MODEL_LEN
 from tunelab.results.run import Run
@@ -26,11 +26,8 @@ class LiveRunner:
     """
 
     def __init__(self, vllm_version: str | None, minutes: float) -> None:
-        machine = detect()
-        if reason := machine.cannot_serve():
-            raise EngineError(reason)
         self._seconds = 60 * minutes
-        self.host = Host(find_engine(machine.device, vllm_version), machine)
+        self.host = local_host(vllm_version)
 
     def __call__(self, server: Server, load: Load | Mix) -> Run:
         self.host.deadline = self.host.deadline or time.monotonic() + self._seconds

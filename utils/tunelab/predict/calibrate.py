@@ -40,9 +40,12 @@ def calibrate(files: Iterable[Path], *, progress: bool = False) -> Iterator[Cali
     for file in files:
         for _, runs in read_runs(file)._points():
             _check(file, runs[0])
-            gpu = gpu or _gpu_of(runs[0])
-            if (name := _gpu_of(runs[0]).name) != gpu.name:
-                raise SettingsError(f"{file} is from a {name}, and those before from a {gpu.name}.")
+            card = _gpu_of(runs[0])
+            gpu = gpu or card
+            if card.name != gpu.name:
+                raise SettingsError(
+                    f"{file} is from a {card.name}, and those before from a {gpu.name}."
+                )
             config = deployment_of(runs[0], gpu)
             groups[config.release.version, config.engine].append((config, runs[0].load, runs))
     for (version, engine), points in groups.items():

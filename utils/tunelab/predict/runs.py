@@ -14,8 +14,8 @@ from tunelab.results.provenance import Provenance, Settings
 from tunelab.results.run import Run
 from tunelab.specs.hardware import several
 from tunelab.specs.load import Load, Mix, parts_of
+from tunelab.specs.schedule import SAMPLE_EVERY_S
 
-SAMPLE_EVERY_S = 0.5  # as the load client samples /metrics
 _COUNTERS = ("preemptions", "generation_tokens", "prefix_cache_queries", "prefix_cache_hits")
 _GAUGES = ("running", "waiting", "kv_cache_usage")
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from tunelab.specs.load import Load, bounds
 
+SAMPLE_EVERY_S = 0.5  # for server metrics; a scrape costs vLLM's API process a few milliseconds
+
 
 @dataclass(frozen=True)
 class Planned:

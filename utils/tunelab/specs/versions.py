@@ -57,7 +57,6 @@ METRICS = {
 class Traits:
     """How a release schedules and runs a step, as far as the simulator cares."""
 
-    read_in: str  # the release whose source this was read in
     gpu_memory_utilization: float
     sampler_bytes: float  # of working memory for each logit, from the H100's start-up logs
     async_scheduling: bool  # the next step is prepared while this one runs
@@ -67,8 +66,22 @@ class Traits:
     max_seq_len_to_capture: int = 8192  # V0 uses no graph past this context length
 
 
-_WITH_V0 = Traits(COURSE_VERSION, 0.90, 38.7, False, False, False, True)
-_RECENT = Traits("0.26.0", 0.92, 9.4, True, True, True, False)
+_WITH_V0 = Traits(  # as read in 0.9.2
+    gpu_memory_utilization=0.90,
+    sampler_bytes=38.7,
+    async_scheduling=False,
+    full_cudagraphs=False,
+    scheduler_reserve_full_isl=False,
+    v1_needs_new_gpus=True,
+)
+_RECENT = Traits(  # as read in 0.26.0
+    gpu_memory_utilization=0.92,
+    sampler_bytes=9.4,
+    async_scheduling=True,
+    full_cudagraphs=True,
+    scheduler_reserve_full_isl=True,
+    v1_needs_new_gpus=False,
+)
 
 
 @dataclass(frozen=True)
