@@ -10,6 +10,7 @@ from tunelab.client.stream import RawReply
 
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
 _ERROR_LENGTH = 400
+_Events = Iterator[tuple[float, Any]]
 
 
 @dataclass
@@ -28,14 +29,16 @@ class _StreamError(Exception):
     pass
 
 
-def parse(raw: RawReply) -> Reply:
+def parse(raw: RawReply, choice: int | None = None) -> Reply:
+    """`choice` picks one of the replies to a request with `n` above 1."""
     reply = Reply(raw.sent, raw.ended, raw.status)
     if raw.status not in (200, None):
         body = b"".join(raw.reads).decode(errors="replace")
         reply.failure, reply.error = "http", f"HTTP {raw.status}: {body}"
     else:
         try:
-            _read_stream(raw, reply)
+            events = _events(raw)
+            _read_stream(raw, events if choice is None else _of_choice(events, choice), reply)
         except _StreamError as error:
             reply.failure, reply.error = "stream", str(error)
         except (ValueError, TypeError, AttributeError) as error:
@@ -46,7 +49,7 @@ def parse(raw: RawReply) -> Reply:
     return reply
 
 
-def _events(raw: RawReply) -> Iterator[tuple[float, Any]]:
+def _events(raw: RawReply) -> _Events:
     """Each event, at the time of the read that completed its line."""
     rest = b""
     for time, data in zip([*raw.times, raw.ended], [*raw.reads, b"\n"], strict=True):
@@ -59,13 +62,27 @@ def _events(raw: RawReply) -> Iterator[tuple[float, Any]]:
                 yield time, json.loads(value)
 
 
-def _read_stream(raw: RawReply, reply: Reply) -> None:
+def _of_choice(events: _Events, index: int) -> _Events:
+    """V0 sends empty chunks for a reply that is waiting; its count of tokens gives them away."""
+    counted, ended = 0, False
+    for time, event in events:
+        if not (choices := event.get("choices")):
+            yield time, event | {"usage": None}  # an error, or the usage of all replies together
+        elif not ended and (own := [each for each in choices if each.get("index") == index]):
+            tokens = (event.get("usage") or {}).get("completion_tokens")
+            ended = bool(own[0].get("finish_reason"))
+            if tokens is None or tokens > counted or ended:
+                yield time, event | {"choices": own}
+            counted = tokens or 0
+
+
+def _read_stream(raw: RawReply, events: _Events, reply: Reply) -> None:
     with_text: list[float] = []
     blank: list[float] = []
     blank_last: list[float] = []
     finished = False
     usage: dict[str, Any] = {}
-    for time, event in _events(raw):
+    for time, event in events:
         if error := event.get("error") or (event.get("object") == "error" and event):
             raise _StreamError(error.get("message", error) if isinstance(error, dict) else error)
         usage = event.get("usage") or usage

@@ -46,12 +46,13 @@ class MetricsSampler:
             return
         try:
             async with self._session.get(self._url, timeout=_SCRAPE_TIMEOUT) as response:
-                row = parse_metrics(await response.text(errors="replace"))
+                page = await response.text(errors="replace")
+            row = parse_metrics(page)
         except (aiohttp.ClientError, TimeoutError, ValueError):
-            row = {}
+            page, row = "", {}
         if row:
             self._samples.append((perf_counter(), row))
-        self._available = bool(self._samples)
+        self._available = bool(self._samples) or "vllm:" in page  # V0's start with its first step
 
     async def keep_sampling(self) -> None:
         while self._available:

@@ -11,7 +11,7 @@ from tunelab.specs.schedule import Planned
 from tunelab.specs.words import WORDS
 
 # Past the control tokens of common vocabularies, and inside the smallest one that we serve.
-_TOKEN_IDS = (1_000, 10_000)
+_TOKEN_IDS = (1_000, 8_000)
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,10 @@ class Prompts:
         }
         if dialect.ignore_eos:
             body["ignore_eos"] = True
+        if self._load.n > 1:  # vLLM refuses several greedy replies; the usage tells them apart
+            body |= {"n": self._load.n, "temperature": 1.0}
+            body["stream_options"]["continuous_usage_stats"] = True
+        body |= self._load.extra_body or {}
         if self._load.api == "chat":
             body["messages"] = [{"role": "user", "content": prompt}]
         else:

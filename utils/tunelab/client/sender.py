@@ -30,7 +30,7 @@ class Sender:
         self._plan = plan(load)
         self._bodies: list[bytes] = []
         self._ready: dict[int, float] = {}
-        self._replies: dict[int, Reply] = {}
+        self._replies: dict[int, list[Reply]] = {}
         self._unparsed: deque[tuple[int, RawReply]] = deque()
         self._unparsed_reads = 0
         self._notes: list[str] = []
@@ -49,10 +49,10 @@ class Sender:
     async def needs_another_try(self) -> bool:
         """With no warm-up, the load itself is the first to learn that its dialect is refused."""
         self._parse_down_to(0)
-        if self._load.warmup or any(r.status not in _REFUSED for r in self._replies.values()):
+        if self._load.warmup or any(r[0].status not in _REFUSED for r in self._replies.values()):
             return False
         probe = Planned(self._plan[0].input_tokens, 1, None)
-        return not (await self._find_dialect(probe, self._replies[0])).failure
+        return not (await self._find_dialect(probe, self._replies[0][0])).failure
 
     def prepare(self) -> None:
         self._bodies = [self._prompts.body(each, self._dialects[0]) for each in self._plan]
@@ -88,8 +88,8 @@ class Sender:
 
         self._parse_down_to(0)
         rows = []
-        for index, planned in enumerate(self._plan):
-            reply, ready = self._replies[index], self._ready[index]
+        for index, reply in ((i, r) for i in sorted(self._replies) for r in self._replies[i]):
+            planned, ready = self._plan[index], self._ready[index]
             rows.append(
                 {
                     "failure": reply.failure,
@@ -131,4 +131,5 @@ class Sender:
         while self._unparsed and (not reads or self._unparsed_reads > reads):
             index, raw = self._unparsed.popleft()
             self._unparsed_reads -= len(raw.reads)
-            self._replies[index] = parse(raw)
+            choices = range(self._load.n) if self._load.n > 1 else [None]
+            self._replies[index] = [parse(raw, choice) for choice in choices]

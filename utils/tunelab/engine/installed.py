@@ -19,6 +19,16 @@ class Engine:
     release: Release
     executable: Path
 
+    @property
+    def python(self) -> Path:
+        """The interpreter of the engine's own environment."""
+        if not (python := self.executable.resolve().with_name("python")).exists():
+            raise EngineError(
+                f"An offline run needs the engine's Python, and there is none beside "
+                f"{self.executable}. Run `tunelab engine install {self.release.version}`."
+            )
+        return python
+
 
 def environment_dir(release: Release) -> Path:
     return cache_dir() / "engines" / f"{release.version}-{release.device}"

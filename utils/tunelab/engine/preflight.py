@@ -53,7 +53,14 @@ def adapt(server: Server, machine: Machine, release: Release) -> Server:
 
 def check_load(server: Server, load: Load | Mix) -> None:
     limit = server.max_model_len or (server.shape and server.shape.max_position_embeddings)
-    for part in parts_of(load).values():
+    parts = parts_of(load).values()
+    for part in parts:
+        alone = len(parts) == part.n == 1 and 1 in (part.concurrency, part.count)
+        if server.offline and not (alone and part.api == "completions" and not part.text_prompts):
+            raise SettingsError(
+                "An offline server takes one prompt of token ids at a time, with n=1. Give it a "
+                f"Load with concurrency=1, not {load!r}."
+            )
         longest = longest_request(part)
         if limit and longest > limit:
             raise SettingsError(

@@ -18,11 +18,12 @@ _OURS = ("name", "repo", "gated", "cpu_sized")
 
 
 def write_model_folder(folder: Path, shape: ModelShape, *, fp8: bool) -> None:
-    if shape.model_type not in _ARCHITECTURES:
+    if shape.model_type not in (*_ARCHITECTURES, "mistral"):
         raise SettingsError(f"{shape.name} has no random-weight form; leave load_format unset.")
     config: dict[str, Any] = {k: v for k, v in asdict(shape).items() if k not in _OURS}
-    if shape.num_attention_heads * shape.head_dim != shape.hidden_size:
-        config["model_type"] = "llama"  # a rank's share: vLLM's Qwen2 ignores head_dim
+    is_share = shape.num_attention_heads * shape.head_dim != shape.hidden_size
+    if is_share or shape.model_type == "mistral":
+        config["model_type"] = "llama"  # vLLM's Qwen2 ignores head_dim, and its Mistral is Llama
     config |= {"architectures": [_ARCHITECTURES[config["model_type"]]], "torch_dtype": "bfloat16"}
     if fp8:  # as a checkpoint that is already quantised, so that 16-bit weights never load
         scheme = {"quant_method": "fp8", "activation_scheme": "static"}

@@ -7,6 +7,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+from tunelab import offline
 from tunelab.access import auth_headers, raise_descriptor_limit
 from tunelab.engine import log, preflight
 from tunelab.engine.installed import Engine
@@ -39,7 +40,8 @@ class Serving:
         build: str | None = None,
     ) -> None:
         self.server = server = preflight.adapt(server, machine, engine.release)
-        arguments = [*server._arguments(engine.release), *engine.release.quiet_flags]
+        arguments = server._arguments(engine.release)
+        arguments += [] if server.offline else engine.release.quiet_flags
         port = _claim_port(port)
         arguments += ["--host", HOST, "--port", str(port)]
         self.url = f"http://{HOST}:{port}"
@@ -121,7 +123,11 @@ def _start(server: Server, engine: Engine, machine: Machine, arguments: list[str
         log_path = Path(file.name)
     variables = preflight.variables(server, machine, engine.release)
     raise_descriptor_limit()  # the server inherits it
-    return Guarded([str(engine.executable), *arguments], variables, log_path, cwd)
+    # -P keeps the script's neighbours, such as our `memory`, from hiding the engine's modules.
+    program = (
+        [engine.python, "-P", offline.__file__] if server.offline else [engine.executable, "serve"]
+    )
+    return Guarded([*map(str, program), *arguments], variables, log_path, cwd)
 
 
 def _claim_port(port: int | None) -> int:

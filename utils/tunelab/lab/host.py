@@ -11,7 +11,7 @@ from tunelab.engine.installed import Engine, find_engine
 from tunelab.engine.machine import detect
 from tunelab.engine.preflight import adapt
 from tunelab.engine.serving import Serving
-from tunelab.errors import EngineError
+from tunelab.errors import EngineError, SettingsError
 from tunelab.lab.experiments import Measurement
 from tunelab.results.run import Run
 from tunelab.specs.hardware import Machine
@@ -32,15 +32,25 @@ class Host:
         build: str | None = None,
     ) -> None:
         self.engine, self.machine, self.deadline, self.build = engine, machine, deadline, build
+        self._engines = {None: engine, engine.release.version: engine}
         self._serving: Serving | None = None
         self._used = False
         atexit.register(self.stop)
 
     def check(self, server: Server) -> Server:
         """Raises if this machine and engine cannot run `server`; returns it as it would run."""
-        adapted = adapt(server.replace(label=None), self.machine, self.engine.release)
-        adapted._arguments(self.engine.release)
+        release = self.engine_for(server).release
+        adapted = adapt(server.replace(label=None), self.machine, release)
+        adapted._arguments(release)
         return adapted
+
+    def engine_for(self, server: Server) -> Engine:
+        if (version := server.vllm_version) not in self._engines:
+            try:
+                self._engines[version] = find_engine(self.machine.device, version)
+            except EngineError as error:
+                raise SettingsError(str(error)) from None
+        return self._engines[version]
 
     def is_running(self, server: Server) -> bool:
         serving = self._serving
@@ -48,18 +58,18 @@ class Host:
 
     def serve(self, server: Server, *, fresh: bool = False, port: int | None = None) -> Serving:
         if not self.is_running(server) or (fresh and self._used) or port:
-            adapted = self.check(server)
+            adapted, engine = self.check(server), self.engine_for(server)
             if Host._last:
                 Host._last.stop()
             Host._last = self
-            print(f"Starting {adapted.command(self.engine.release.version)}", flush=True)
+            print(f"Starting {adapted.command(engine.release.version)}", flush=True)
             self._serving = Serving(
                 adapted,
-                self.engine,
+                engine,
                 self.machine,
                 port=port,
                 deadline=self.deadline,
-                build=self.build,
+                build=self.build if engine == self.engine else None,
             )
             self._used = False
         assert self._serving

@@ -63,7 +63,7 @@ def record(
         built_in = server.shape is not None and device_for(server) == "gpu"
         served = server.replace(load_format="dummy") if built_in else server
         try:
-            _check_same_setup(recordings, host)
+            _check_same_setup(recordings, host, server)
             launch = host.serve(served).launch
             print(f"  {launch!r}")
             slowest_start = max(slowest_start, launch.startup_s)
@@ -93,11 +93,13 @@ def _describe(experiment: Experiment) -> str:
     return experiment.route if isinstance(experiment, Request) else "start-up log"
 
 
-def _check_same_setup(recordings: Recordings, host: Host) -> None:
-    """Lessons compare recordings with each other, so one folder holds one GPU and one release."""
+def _check_same_setup(recordings: Recordings, host: Host, server: Server) -> None:
+    """A folder holds one GPU, and one release for all the servers that do not name theirs."""
+    if not host.machine.gpus or not (there := recordings.gpu_setup()):
+        return
+    hardware, version = there
     here = (host.machine.describe(), host.engine.release.version)
-    if host.machine.gpus and (there := recordings.gpu_setup()) and there != here:
-        hardware, version = there
+    if hardware != here[0] or (version != here[1] and not server.vllm_version):
         raise SettingsError(
             f"{recordings.folder} was recorded on {hardware} with vLLM {version}, and this is "
             f"{here[0]} with vLLM {here[1]}. Record into a new folder with --out."

@@ -46,8 +46,11 @@ class Recordings:
     def gpu_setup(self) -> tuple[str, str] | None:
         """The GPU and the vLLM release that the folder was recorded with, if it has any yet."""
         for path in sorted(self.folder.glob("*/start-*")):
-            about = Provenance.from_dict(_header(path)["provenance"])
-            if about.hardware and about.settings and not about.hardware.startswith("CPU"):
+            saved = _header(path)
+            about = Provenance.from_dict(saved["provenance"])
+            if "vllm_version" in saved["experiment"]["server"]:
+                continue
+            if about.hardware and about.settings and not about.on_cpu:
                 return one_gpu(about.hardware), about.settings.vllm_version
         return None
 

@@ -70,7 +70,7 @@ def _check(file: Path, run: Run) -> None:
     faults = {
         "is simulated": about.origin == "simulated",
         "is from a URL, so its server's settings are unknown": not (run.server and about.settings),
-        "is from a CPU, which the simulator does not model": str(about.hardware).startswith("CPU"),
+        "is from a CPU, which the simulator does not model": about.on_cpu,
         "has failed requests": run.summary()["failed"],
     }
     if fault := next((text for text, found in faults.items() if found), None):

@@ -100,7 +100,15 @@ class Deployment:
         return self.weight_bytes + self.working_bytes + cache - self.usable_bytes
 
     def check(self, load: Load | Mix) -> None:
-        longest = max(map(longest_request, parts_of(load).values()))
+        parts = parts_of(load).values()
+        if any(part.n > 1 for part in parts):
+            raise SettingsError(
+                "The simulator has one reply for each request. vLLM schedules n replies as n "
+                "requests, so simulate that many, with prefix_tokens equal to input_tokens."
+            )
+        if any(part.extra_body for part in parts):
+            raise SettingsError("The simulator does not model the fields of extra_body.")
+        longest = max(map(longest_request, parts))
         limit = min(self.max_model_len, self.num_usable_blocks * self.block_size + 1)
         if longest > limit:
             why = f"Use max_model_len={longest}."

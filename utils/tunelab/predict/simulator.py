@@ -74,7 +74,7 @@ def prepare(server: Server, load: Load | Mix, gpu: str, vllm_version: str, limit
         )
     if max(map(_last_arrival_s, parts_of(load).values())) > MAX_DAYS * 86_400:
         raise SettingsError(f"This load's arrivals span over {MAX_DAYS} days. Raise its rate.")
-    release = Release(vllm_version)
+    release = Release(server.vllm_version or vllm_version)
     release.check(server.engine, ())
     card, found = find_calibration(str(gpu), "v0" if server.engine == "v0" else "v1", release)
     config = deploy(server, card, release)

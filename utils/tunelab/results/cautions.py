@@ -21,7 +21,8 @@ NOTABLE_WAIT_MS = 10
 
 def cautions(run: Run) -> list[str]:
     done = run.requests[run.requests.failure == ""]
-    return [*run.notes, *_failures(run), *_lengths(done), *_client(run, done)]
+    packing = _packing(done) if run._streamed else ()
+    return [*run.notes, *_failures(run), *_lengths(done), *packing, *_client(run, done)]
 
 
 def _failures(run: Run) -> Iterator[str]:
@@ -60,6 +61,9 @@ def _lengths(done: pd.DataFrame) -> Iterator[str]:
             f"{short.target_output_tokens.mean():.0f} tokens on average): the server may not "
             "honour ignore_eos. Rates use the real counts."
         )
+
+
+def _packing(done: pd.DataFrame) -> Iterator[str]:
     chunks = sum(map(len, done.chunk_s))
     if chunks and (packed := done.output_tokens.sum() / chunks) > PACKED_CHUNKS:
         yield f"Chunks held {packed:.2f} tokens on average, so ITL is per chunk, not per token."

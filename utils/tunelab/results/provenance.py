@@ -63,6 +63,10 @@ class Provenance:
         ]
         return f"{self.origin}: {', '.join(fact for fact in facts if fact)}"
 
+    @property
+    def on_cpu(self) -> bool:
+        return str(self.hardware).startswith("CPU")
+
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Provenance":
         settings: Any = fields["settings"] and Settings(**fields["settings"])

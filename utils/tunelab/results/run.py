@@ -46,7 +46,11 @@ class Run:
     @cached_property
     def requests(self) -> pd.DataFrame:
         """One row per request, with its latencies in milliseconds (NaN if it failed)."""
-        return with_latencies(self.table)
+        return with_latencies(self.table, streamed=self._streamed)
+
+    @property
+    def _streamed(self) -> bool:
+        return not (self.server and self.server.offline)
 
     @cached_property
     def _summary(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ STATISTICS = ("mean", "median", "p95", "p99", "max")
 REPORTED = (*TOTALS, *(f"{stat}_{name}_ms" for name in LATENCIES for stat in STATISTICS))
 
 
-def with_latencies(table: pd.DataFrame) -> pd.DataFrame:
+def with_latencies(table: pd.DataFrame, *, streamed: bool = True) -> pd.DataFrame:
     completed = table.failure == ""
     first, last = (
         pd.Series([t[at] if len(t) else np.nan for t in table.chunk_s], table.index, float).where(
@@ -29,6 +29,7 @@ def with_latencies(table: pd.DataFrame) -> pd.DataFrame:
         )
         for at in (0, -1)
     )
+    first = first if streamed else first * np.nan  # a whole reply does not show its first token
     later_tokens = (table.output_tokens - 1).where(table.output_tokens > 1)
     return table.assign(
         ttft_ms=1000 * (first - table.sent_s),

@@ -6,13 +6,14 @@ from typing import Any
 
 from tunelab.errors import SettingsError
 from tunelab.specs.trace import Trace
-from tunelab.specs.values import call_text, non_default, one_of, positive, whole
+from tunelab.specs.values import call_text, json_object, non_default, one_of, positive, whole
 
 Length = int | tuple[int, int]
 
 MAX_REQUESTS = 1_000_000
 MAX_PROMPT_TOKENS = 500_000_000  # in one load: prompts are built before the clock starts
 _ROUNDS = 2  # requests per user, when `requests` is not given
+_OWN_FIELDS = ("model", "prompt", "messages", "max_tokens", "n", "stream", "stream_options")
 _SECONDS = 5  # of arrivals, when `requests` is not given
 
 
@@ -28,6 +29,8 @@ class Load:
     lengths and arrivals. Prompts are new on every run, unless `reuse_prompts` asks otherwise.
     They are token ids, of an exact length, unless `text_prompts` or the chat `api` asks for words.
     `delay` holds the load back, and `timeout` bounds each request, both in seconds.
+    `n` asks for that many replies to each prompt, and each then counts as a request in the results.
+    `extra_body` holds further fields of each request, such as `top_p`.
     `trace` is set by `read_trace`, and then gives the arrivals and lengths.
     """
 
@@ -45,6 +48,8 @@ class Load:
     text_prompts: bool = False
     delay: float = 0.0
     timeout: float = 600.0
+    n: int = 1
+    extra_body: dict[str, Any] | None = None
     trace: Trace | None = None
 
     def __post_init__(self) -> None:
@@ -54,6 +59,8 @@ class Load:
             "timeout": positive("timeout", self.timeout),
             "delay": 0.0 if self.delay == 0 else positive("delay", self.delay),
             "rate": None if self.rate in (None, math.inf) else positive("rate", self.rate),
+            "n": whole("n", self.n),
+            "extra_body": _extra_body(self.extra_body),
         }
         for name in ("prefix_tokens", "warmup", "seed"):
             clean[name] = whole(name, getattr(self, name), least=0)
@@ -74,10 +81,10 @@ class Load:
         if self.trace:
             self._check_replay(self.trace)
             tokens = sum(each.input_tokens for each in self.trace.arrivals) + self.warmup * longest
-        if max(self.count, self.warmup) > MAX_REQUESTS or tokens > MAX_PROMPT_TOKENS:
+        if max(self.count, self.warmup) * self.n > MAX_REQUESTS or tokens > MAX_PROMPT_TOKENS:
             raise SettingsError(
                 f"One load holds at most {MAX_REQUESTS:,} requests and {MAX_PROMPT_TOKENS:,} "
-                f"prompt tokens; this one asks for {sent:,}, with up to {tokens:,} tokens."
+                f"prompt tokens; this one asks for {sent * self.n:,}, with up to {tokens:,} tokens."
             )
 
     def __repr__(self) -> str:
@@ -165,6 +172,13 @@ def longest_request(load: Load) -> int:
     if load.trace:
         return max(each.input_tokens + each.output_tokens for each in load.trace.arrivals)
     return bounds(load.input_tokens)[1] + bounds(load.output_tokens)[1]
+
+
+def _extra_body(value: object) -> dict[str, Any] | None:
+    body = json_object("extra_body", {} if value is None else value)
+    if taken := [name for name in _OWN_FIELDS if name in body]:
+        raise SettingsError(f"extra_body cannot hold {taken[0]!r}: the load sets that itself.")
+    return body or None
 
 
 def _length(name: str, value: object) -> Length:

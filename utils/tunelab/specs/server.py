@@ -10,7 +10,7 @@ from tunelab.specs.models import ModelShape, built_in, find_shape, model_shape
 from tunelab.specs.values import call_text, non_default, one_of, positive, whole
 from tunelab.specs.versions import COURSE_VERSION, Release
 
-_NOT_FLAGS = ("model", "engine", "extra_args", "one_rank_of", "label")
+_NOT_FLAGS = ("model", "engine", "extra_args", "one_rank_of", "vllm_version", "offline", "label")
 _COUNTS = (
     "tensor_parallel_size",
     "max_model_len",
@@ -38,6 +38,8 @@ class Server:
     `engine` is "v0", "v1", or "auto" to leave VLLM_USE_V1 unset and let vLLM choose.
     `extra_args` holds any other flags, as on the command line.
     `one_rank_of=n` serves one rank's share of an n-way split, with random weights.
+    `vllm_version` ties the server to one release, in place of the lab's.
+    `offline` runs `LLM.generate` with these settings, one request at a time, and no API server.
     """
 
     model: str
@@ -59,6 +61,8 @@ class Server:
     load_format: str | None = None
     extra_args: tuple[str, ...] = ()
     one_rank_of: int = 1
+    vllm_version: str | None = None
+    offline: bool = False
     label: str | None = None
 
     def __post_init__(self) -> None:
@@ -70,7 +74,10 @@ class Server:
                 object.__setattr__(self, name, whole(name, value))
         for name in ("enable_chunked_prefill", "enable_prefix_caching"):
             one_of(name, getattr(self, name), (True, False, None))
-        one_of("enforce_eager", self.enforce_eager, (True, False))
+        for name in ("enforce_eager", "offline"):
+            one_of(name, getattr(self, name), (True, False))
+        if self.vllm_version is not None:
+            Release(self.vllm_version).check(self.engine, ())
         dtypes = ("auto", "bfloat16", "float16", "half", "float32", "float", None)
         one_of("dtype", self.dtype, dtypes)
         share = self.gpu_memory_utilization
@@ -106,12 +113,13 @@ class Server:
 
     def command(self, vllm_version: str = COURSE_VERSION) -> str:
         """The line that you would type to start this server on a GPU."""
-        release = Release(vllm_version)
+        release = Release(self.vllm_version or vllm_version)
         return self._line(release, self._arguments(release))
 
     def _line(self, release: Release, arguments: list[str]) -> str:
         variables = [f"{name}={value}" for name, value in self._variables(release).items()]
-        return shlex.join([*variables, "vllm", *arguments])
+        program = ["python", "offline.py"] if self.offline else ["vllm", "serve"]
+        return shlex.join([*variables, *program, *arguments])
 
     def _described(self, model: str, weights: str | None) -> str:
         share = f" (one rank of {self.one_rank_of}, no all-reduce)" * (self.one_rank_of > 1)
@@ -146,7 +154,7 @@ class Server:
                 words += [f"--{flag}", str(value)]
         words += self.extra_args
         release.check(self.engine, map(_flag_name, words))
-        return ["serve", self._source(), *words]
+        return [self._source(), *words]
 
     def _check_extra_args(self) -> None:
         words = self.extra_args

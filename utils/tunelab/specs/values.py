@@ -1,11 +1,27 @@
 """Checks and conversions that the spec classes share."""
 
+import json
 import math
+from contextlib import suppress
 from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
 from tunelab.errors import SettingsError
+
+
+class JsonObject(dict[str, Any]):
+    """A copy of a dict that can be a field of a frozen, hashable spec."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+def json_object(name: str, value: object) -> JsonObject:
+    with suppress(TypeError, ValueError):
+        if isinstance(value, dict):
+            return JsonObject(json.loads(json.dumps(value, allow_nan=False)))
+    raise SettingsError(f"{name} must be a dict that JSON can hold, not {value!r}.")
 
 
 def whole(name: str, value: object, least: int = 1) -> int:

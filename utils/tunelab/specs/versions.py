@@ -95,7 +95,7 @@ class Release:
     def number(self) -> tuple[int, ...]:
         try:
             parsed = Version(self.version)
-        except InvalidVersion:
+        except (InvalidVersion, TypeError):
             message = f"{self.version!r} is not a vLLM version; write it like {COURSE_VERSION}."
             raise SettingsError(message) from None
         return (parsed.major, parsed.minor, parsed.micro)
@@ -139,25 +139,25 @@ class Release:
 
     def check(self, engine: str, flags: Iterable[str]) -> None:
         """Refuse an engine or a flag that this release lacks or would silently ignore."""
-        name = f"vLLM {self.version}"
+        name, number = f"vLLM {self.version}", self.number
         if engine == "v0" and not self.has_v0:
             raise SettingsError(
                 f"{name} has no V0 engine: V0 was removed in 0.11 (on the CPU, after 0.9.2), and "
                 'VLLM_USE_V1=0 does not bring it back. Use engine="v1", or '
                 f"`tunelab engine install {COURSE_VERSION}`."
             )
-        if engine == "v1" and self.number < FIRST_V1:
+        if engine == "v1" and number < FIRST_V1:
             raise SettingsError(f'{name} has no V1 engine; it arrived in 0.7.0. Use engine="v0".')
         for flag in flags:
-            if flag in REMOVED_FLAGS and self.number >= REMOVED_FLAGS[flag][0]:
+            if flag in REMOVED_FLAGS and number >= REMOVED_FLAGS[flag][0]:
                 raise SettingsError(f"{name} has no {flag}. {REMOVED_FLAGS[flag][1]}")
             if engine != "v1":
                 continue
-            if flag in V0_ONLY_FLAGS and self.number <= Release(COURSE_VERSION).number:
+            if flag in V0_ONLY_FLAGS and number <= Release(COURSE_VERSION).number:
                 raise SettingsError(
                     f'V1 in {name} does not support {flag}. Leave it out, or use engine="v0".'
                 )
-            if flag == "--no-enable-chunked-prefill" and self.number < V1_CHUNKING_OPTIONAL:
+            if flag == "--no-enable-chunked-prefill" and number < V1_CHUNKING_OPTIONAL:
                 raise SettingsError(
                     f"V1 in {name} ignores {flag} and chunks anyway. For no chunking use "
                     'engine="v0"; for large chunks raise max_num_batched_tokens.'
