@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: lab live test test-live lint outputs calibration lock
+.PHONY: lab live test test-live lint outputs calibration ledger lock
 
 lab: $(READY)  ## Open the course, answered from recordings
 	$(BIN)/tunelab lab
@@ -31,6 +31,9 @@ outputs: $(READY)  ## Save new outputs in the notebooks, after a change to one
 calibration: $(READY)  ## Fit the simulator again, and measure its error on the other recordings
 	$(BIN)/tunelab calibrate --out data/calibration $$(grep -v '^#' data/calibration/fit.txt)
 	$(BIN)/python benchmarks/simulator_error.py --write
+
+ledger: $(READY)  ## Write the ledger's page and the README's table, after a new claim or recording
+	$(BIN)/python -m tunelab.ledger
 
 lock:  ## Pin everything that pyproject.toml needs
 	$(BIN)/uv pip compile -q pyproject.toml --extra test --universal --python-version 3.11 \

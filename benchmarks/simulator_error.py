@@ -2,8 +2,8 @@
 
     python benchmarks/simulator_error.py [--write]
 
-A point is one server and load: the mean of its repeats against one simulation. Cold starts and
-reused prompts are left out, since the simulator models neither.
+A point is one server and load: the mean of its repeats against one simulation. Cold starts, reused
+prompts and what the simulator refuses are left out, since it does not model them.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from tunelab import Run, read_runs, simulate
+from tunelab import Run, TunelabError, read_runs, simulate
 from tunelab.paths import CALIBRATION, DATA
 from tunelab.predict.known_error import HELD_OUT, METRICS, engine_name, with_errors
 from tunelab.results.storage import read_header
@@ -38,12 +38,15 @@ def points() -> Iterator[dict[str, Any]]:
             continue
         runs = read_runs(path)
         run, about = runs[0], runs[0].provenance
-        assert run.server and about.settings and about.hardware
+        assert run.server and about.settings
         reused = any(part.reuse_prompts for part in parts_of(run.load).values())
-        if about.hardware.startswith("CPU") or reused or read_header(path)["experiment"]["fresh"]:
+        if about.on_cpu or reused or read_header(path)["experiment"]["fresh"]:
             continue
         version = about.settings.vllm_version
-        predicted = simulate(run.server, run.load, vllm_version=version).summary()
+        try:
+            predicted = simulate(run.server, run.load, vllm_version=version).summary()
+        except TunelabError:
+            continue
         recorded = runs.summary(*METRICS).iloc[0]
         row = {"engine": engine_name(version, about.settings.engine), "regime": regime(run)}
         row |= {"model": about.model, "file": file}

@@ -86,7 +86,7 @@ class StandIn:
         values = {
             "num_requests_running": self.open,
             "num_requests_waiting": 0,
-            "gpu_cache_usage_perc": 0,
+            "gpu_cache_usage_perc": self.open / 10_000,
             "num_preemptions_total": 0,
             "gpu_prefix_cache_queries_total": 1000 + self._queries,  # from earlier traffic
             "gpu_prefix_cache_hits_total": 900 + self._hits,

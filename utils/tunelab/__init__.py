@@ -1,7 +1,7 @@
 """The package behind the vLLM Tuning Lab's notebooks.
 
-The names in `__all__` and the modules `doctor`, `memory`, `plot` and `tables` are its public
-surface. Everything else may change between releases.
+The names in `__all__` and the modules `doctor`, `memory`, `offline`, `plot` and `tables` are its
+public surface. Everything else may change between releases.
 """
 
 from importlib import import_module
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tunelab.lab.lab import Lab
     from tunelab.predict.search import tune
     from tunelab.predict.simulator import simulate, simulate_steps
+    from tunelab.results.diagnosis import diagnose
     from tunelab.results.goal import Goal
     from tunelab.results.run import Run
     from tunelab.results.runs import Runs
@@ -37,6 +38,7 @@ __all__ = [
     "Server",
     "TunelabError",
     "check",
+    "diagnose",
     "export_results",
     "model_shape",
     "read_results",
@@ -54,6 +56,7 @@ _LAZY = {
     "Run": "results.run",
     "Runs": "results.runs",
     "check": "exercises",
+    "diagnose": "results.diagnosis",
     "export_results": "foreign.exporting",
     "read_results": "foreign.reading",
     "read_runs": "results.storage",

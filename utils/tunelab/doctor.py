@@ -3,6 +3,7 @@
 import platform
 
 import tunelab
+from tunelab.engine.environment import environment
 from tunelab.engine.installed import engine_on_path, installed_engines
 from tunelab.engine.machine import detect
 from tunelab.errors import EngineError
@@ -11,11 +12,11 @@ from tunelab.paths import recordings_dir
 from tunelab.specs.hardware import Machine
 from tunelab.specs.versions import COURSE_VERSION
 
-__all__ = ["report"]
+__all__ = ["environment", "report"]
 
 
 def report() -> str:
-    """The text of `tunelab doctor`."""
+    """The first part of `tunelab doctor`; `environment` is the second."""
     machine = detect()
     gpus = [f"{g.name}, {g.memory_gib:.0f} GiB, driver {g.driver}" for g in machine.gpus]
     engines = engine_lines(machine)

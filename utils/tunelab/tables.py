@@ -1,30 +1,52 @@
 """Tables that ship with the course. Each has an `origin` column, and `attrs["origin"]` in full."""
 
 import json
-import tomllib
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from tunelab.ledger.entries import entries
+from tunelab.ledger.sources import read_source, shipped
 from tunelab.paths import DATA
 from tunelab.predict.known_error import held_out
 from tunelab.specs.values import one_of
 
-__all__ = ["client_comparison", "published", "simulator_errors", "trace_file"]
+__all__ = ["client_comparison", "ledger", "published", "simulator_errors", "trace_file"]
 
 
-def published(name: str) -> pd.DataFrame:
-    """Someone else's figures, as they gave them; `attrs` also holds `source` and `not_stated`."""
-    files = {path.stem: path for path in sorted((DATA / "published").glob("*.toml"))}
-    one_of("name", name, tuple(files))
-    claim = tomllib.loads(files[name].read_text(encoding="utf-8"))
-    table = pd.DataFrame(claim["rows"], columns=claim["columns"]).assign(origin="published")
+def published(name: str, **where: Any) -> pd.DataFrame:
+    """Someone else's figures, as they gave them; `attrs` also holds `source` and `not_stated`.
+
+    `where` keeps the rows with those values, as in `gpu="H100"`; a list allows any of its own.
+    """
+    source = read_source(_claim_file(name))
+    for column in where:
+        one_of("A column", column, tuple(source.columns))
+    table = pd.DataFrame(source.select(where), columns=source.columns).assign(origin="published")
     table.attrs = {
-        "origin": f"published: {claim['publisher']}, {claim['setup']}",
-        "source": claim["source"],
-        "not_stated": claim["not_stated"],
+        "origin": f"published: {source.publisher}, {source.setup}",
+        "source": source.source,
+        "not_stated": source.not_stated,
     }
     return table
+
+
+def ledger(name: str) -> pd.DataFrame:
+    """One source's claims beside our recordings, a row for each point. `origin` is of ours."""
+    rows = [
+        {"claim": entry.claim, **vars(point), "at": ", ".join(map(str, point.at.values()))}
+        | {"verdict": entry.verdict, "origin": entry.origin or "no recording"}
+        for entry in entries([_claim_file(name)])
+        for point in entry.points
+    ]
+    numbers = dict.fromkeys(("ours", "low", "high"), float)
+    return pd.DataFrame(rows).astype(numbers).set_index(["claim", "at"])
+
+
+def _claim_file(name: str) -> Path:
+    one_of("name", name, tuple(shipped()))
+    return shipped()[name]
 
 
 def client_comparison(*, habits: bool = False) -> pd.DataFrame:

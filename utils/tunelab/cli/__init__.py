@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tunelab.cli import course, engines, measuring, predicting
+from tunelab.cli import claims, course, engines, measuring, predicting
 from tunelab.errors import TunelabError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(measuring.show)
 app.command()(predicting.predict)
 app.command()(predicting.tune)
 app.command()(predicting.calibrate)
+app.command()(claims.ledger)
 app.add_typer(engines.app, name="engine")
 
 

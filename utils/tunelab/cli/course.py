@@ -4,12 +4,15 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tunelab.paths import NOTEBOOKS, recordings_dir
 from tunelab.specs.values import positive
+
+if TYPE_CHECKING:
+    from tunelab.lab.experiments import Experiment
 
 Lessons = Annotated[
     list[str] | None, typer.Argument(help="Numbers such as 03, or notebooks. Default: all.")
@@ -73,7 +76,9 @@ def run(
 
 
 def record(
-    lessons: Lessons = None,
+    lessons: Annotated[
+        list[str] | None, typer.Argument(help="Lessons, or claim files. Default: the course's.")
+    ] = None,
     minutes: Annotated[float | None, typer.Option(help="Stop within this time.")] = None,
     out: Annotated[Path | None, typer.Option(help="Default: the course's recordings.")] = None,
     vllm_version: Version = None,
@@ -89,13 +94,10 @@ def record(
     from tunelab.engine.machine import detect
     from tunelab.lab import recorder
     from tunelab.lab.host import Host
-    from tunelab.lab.lessons import find_lessons
-    from tunelab.lab.planning import experiments_of
     from tunelab.lab.recordings import Recordings
 
     recordings, machine = Recordings(out or recordings_dir()), detect()
-    asked = (each for lesson in find_lessons(lessons or ()) for each in experiments_of(lesson))
-    work = recorder.missing(asked, recordings)
+    work = recorder.missing(asked_by(lessons or []), recordings)
     if not work:
         print("Every experiment has a recording.")
     here = {s: each for s, each in work.items() if recorder.device_for(s) == machine.device}
@@ -111,6 +113,20 @@ def record(
         host.stop()
     print(f"Recorded {report.recorded} experiments in {recordings.folder}; {report.left} are left.")
     raise typer.Exit(int(bool(report.errors)))
+
+
+def asked_by(names: list[str]) -> list["Experiment"]:
+    """The experiments of these lessons and claim files, or of the whole course."""
+    from tunelab.lab.lessons import find_lessons
+    from tunelab.lab.planning import experiments_of
+    from tunelab.ledger.entries import experiments
+    from tunelab.ledger.sources import shipped
+
+    asked: list[Experiment] = []
+    for name in names or map(str, [*find_lessons(), *shipped().values()]):
+        is_claim = name.lower().endswith(".toml")
+        asked += experiments(Path(name)) if is_claim else experiments_of(*find_lessons([name]))
+    return asked
 
 
 def _choose(target: str, vllm_version: str | None, weights: str | None, model: str | None) -> None:

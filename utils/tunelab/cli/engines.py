@@ -38,7 +38,8 @@ def list_engines() -> None:
 
 
 def doctor() -> None:
-    """Say what this machine can run, and how to get the rest."""
-    from tunelab.doctor import report
+    """Say what this machine can run, and describe it for a bug report."""
+    from tunelab.doctor import environment, report
 
-    print(report())
+    print(report(), "\nFor a bug report:", sep="\n", flush=True)
+    print(environment())

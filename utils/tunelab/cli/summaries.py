@@ -42,7 +42,7 @@ def run_as_text(run: Run) -> str:
         ),
         *(f"Warning: {warning}" for warning in summary["warnings"]),
     ]
-    return _printable(lines)
+    return printable(lines)
 
 
 def trace_as_json(trace: Trace) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def trace_as_json(trace: Trace) -> dict[str, Any]:
 def trace_as_text(trace: Trace) -> str:
     summary = summarize_trace(trace)
     rate = f", {summary['request_throughput']:.3f} a second" if trace.duration else ""
-    return _printable(
+    return printable(
         [
             f"{trace.name} [a trace]",
             f"{summary['completed']:,} requests in {trace.duration:,.1f} s{rate}",
@@ -100,7 +100,7 @@ def tunings_as_text(tunings: list[Tuning]) -> str:
             *repr(tuning).splitlines(),
             "",
         ]
-    return _printable(lines[:-1])
+    return printable(lines[:-1])
 
 
 def _tuning_warnings(tuning: Tuning) -> list[str]:
@@ -122,6 +122,6 @@ def _tuning_warnings(tuning: Tuning) -> list[str]:
     return warnings
 
 
-def _printable(lines: list[str]) -> str:
+def printable(lines: list[str]) -> str:
     """A server's or a file's words must not reach the terminal as control codes."""
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)

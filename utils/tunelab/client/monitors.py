@@ -61,7 +61,11 @@ class MetricsSampler:
 
     def table(self, start: float) -> pd.DataFrame:
         rows = [{"time_s": round(time - start, 6), **row} for time, row in self._samples]
-        return pd.DataFrame(rows, dtype=float)
+        table = pd.DataFrame(rows, dtype=float)
+        if {"kv_cache_usage", "running"} <= set(table) and table.running.any():
+            # On a CPU, V0 leaves this gauge at 0, which no running request allows.
+            return table if table.kv_cache_usage.any() else table.drop(columns="kv_cache_usage")
+        return table
 
 
 class LoopWatch:

@@ -40,10 +40,13 @@ Experiment = Start | Measurement | Request
 
 
 def identity(experiment: Experiment) -> dict[str, Any]:
-    """All that decides an experiment's result; labels and the number of repeats do not."""
+    """All that decides a result on one release; labels and the number of repeats do not."""
+    settings = non_default(experiment.server.replace(label=None, vllm_version=None))
+    if settings.get("kv_cache_dtype") == "auto":  # vLLM's name for its default
+        del settings["kv_cache_dtype"]
     facts: dict[str, Any] = {
         "kind": type(experiment).__name__.lower(),
-        "server": non_default(experiment.server.replace(label=None)),
+        "server": settings,
     }
     if isinstance(experiment, Measurement):
         facts |= {"load": load_to_dict(experiment.load, defaults=False), "fresh": experiment.fresh}

@@ -29,7 +29,8 @@ class Lab:
     An argument left at None is read from TUNELAB_TARGET, TUNELAB_VLLM_VERSION, TUNELAB_WEIGHTS
     or TUNELAB_MODEL. On the live target, `vllm_version` is an installed release or "path", and
     `weights` is "real" or "random". On a URL, `model` picks one of the server's models. The
-    simulated target takes any `vllm_version`, and a `gpu` as `simulate` does.
+    simulated target takes any `vllm_version`, and a `gpu` as `simulate` does. With
+    `simulate=False`, a sweep that is neither measured nor recorded returns no runs.
     """
 
     def __init__(
@@ -40,14 +41,20 @@ class Lab:
         weights: str | None = None,
         model: str | None = None,
         gpu: str = "h100",
+        simulate: bool = True,
     ) -> None:
+        self._simulate = simulate
         self._warned: set[str] = set()
         self._kept: dict[Measurement, list[Run]] = {}
         if isinstance(target, Target):
             self._target = target
             return
+        target = target or os.environ.get("TUNELAB_TARGET") or "recorded"
+        if target == "simulated" and not simulate:
+            print("These experiments are never simulated, so the recordings answer.")
+            target = "recorded"
         self._target = _open(
-            target or os.environ.get("TUNELAB_TARGET") or "recorded",
+            target,
             vllm_version or os.environ.get("TUNELAB_VLLM_VERSION"),
             weights or os.environ.get("TUNELAB_WEIGHTS") or "real",
             model or os.environ.get("TUNELAB_MODEL"),
@@ -84,7 +91,7 @@ class Lab:
                 self.fit(server)
         except SettingsError as reason:
             print(f"{reason}\nThe recordings are shown instead.")
-            return Lab("recorded")
+            return Lab("recorded", simulate=self._simulate)
         return self
 
     def launch(self, server: Server, *, port: int | None = None) -> Launch:
@@ -115,6 +122,9 @@ class Lab:
             None if repeats is None else whole("repeats", repeats),
             fresh,
         )
+        if not self._simulate and (lacking := list(filter(self._target.lacks, experiments))):
+            print(_not_recorded(lacking))
+            return Runs()
         experiments = _labelled(experiments)
         try:
             for experiment in sorted(experiments, key=self._needs_a_start):
@@ -149,6 +159,14 @@ class Lab:
                 elif warning not in self._warned:  # it would be the same for every point
                     self._warned.add(warning)
                     print(f"Warning: {warning}")
+
+
+def _not_recorded(lacking: list[Measurement]) -> str:
+    models = ", ".join(dict.fromkeys(each.server.model for each in lacking))
+    return (
+        f"NOT RECORDED YET: {len(lacking)} of this sweep's points ({models}), so it has no results. "
+        'The target "live" or `tunelab record` measures them.'
+    )
 
 
 def _trouble(run: Run) -> tuple[int, int]:

@@ -1,4 +1,7 @@
-"""The folder of recordings: one subfolder per server, one file per experiment."""
+"""The folder of recordings: one subfolder per server, one file per experiment.
+
+Servers that name their release are one level down, in a folder of that name.
+"""
 
 import json
 import re
@@ -29,11 +32,13 @@ class Recordings:
         model = re.sub(r"[^\w.-]+", "-", server.model).strip("-.")[-60:]
         suffix = "parquet" if isinstance(experiment, Measurement) else "json"
         name = f"{facts['kind']}-{digest(facts)}.{suffix}"
-        return self.folder / f"{model}-{server.engine}-{digest(facts['server'])}" / name
+        release = self.folder / (server.vllm_version or "")
+        return release / f"{model}-{server.engine}-{digest(facts['server'])}" / name
 
     def files(self) -> list[Path]:
-        kinds = ("*/start-*.json", "*/request-*.json", "*/measurement-*.parquet")
-        return sorted(path for kind in kinds for path in self.folder.glob(kind))
+        kinds = ("start-*.json", "request-*.json", "measurement-*.parquet")
+        patterns = (f"{above}/{kind}" for above in ("*", "*/*") for kind in kinds)
+        return sorted(path for pattern in patterns for path in self.folder.glob(pattern))
 
     def has(self, experiment: Experiment) -> bool:
         path = self.path(experiment)
@@ -46,10 +51,7 @@ class Recordings:
     def gpu_setup(self) -> tuple[str, str] | None:
         """The GPU and the vLLM release that the folder was recorded with, if it has any yet."""
         for path in sorted(self.folder.glob("*/start-*")):
-            saved = _header(path)
-            about = Provenance.from_dict(saved["provenance"])
-            if "vllm_version" in saved["experiment"]["server"]:
-                continue
+            about = Provenance.from_dict(_header(path)["provenance"])
             if about.hardware and about.settings and not about.on_cpu:
                 return one_gpu(about.hardware), about.settings.vllm_version
         return None
@@ -94,11 +96,16 @@ class Recordings:
     def lack(self, experiment: Experiment) -> str:
         """Says that the experiment has no recording, and which are the nearest."""
         facts = identity(experiment)
-        asked = dict(_flat(facts))
+        asked = dict(_flat(facts), vllm_version=experiment.server.vllm_version)
         others = (
-            _header(p)["experiment"] for p in self.files() if p.name.startswith(facts["kind"])
+            dict(
+                _flat(_header(path)["experiment"]),
+                vllm_version=path.parents[1].relative_to(self.folder).name or None,
+            )
+            for path in self.files()
+            if path.name.startswith(facts["kind"])
         )
-        changes = sorted((_changes(asked, dict(_flat(other))) for other in others), key=_distance)
+        changes = sorted((_changes(asked, other) for other in others), key=_distance)
         nearest = [
             "\n  - " + ", ".join(f"{name}={_shown(new)}" for name, _, new in change)
             for change in changes[:_NEAREST]

@@ -46,6 +46,10 @@ class Target:
         """The measurements that answer a sweep here."""
         return [Measurement(s, load, repeats or REPEATS, fresh) for s in servers for load in loads]
 
+    def lacks(self, experiment: Measurement) -> bool:
+        """Whether only the simulator could answer."""
+        return False
+
     def fit(self, server: Server) -> Server:
         """The server that would run here; raises if none can."""
         return server
@@ -73,6 +77,9 @@ class Recorded(Target):
     def connect(self, server: Server) -> Connection:
         provenance = self.recordings.launch(Start(server)).provenance
         return connection.replay(server, provenance, self.recordings.exchange)
+
+    def lacks(self, experiment: Measurement) -> bool:
+        return not self.recordings.path(experiment).exists()
 
     def runs(self, experiment: Measurement) -> Iterator[Run]:
         if self.recordings.path(experiment).exists() or not _can_simulate(experiment):
@@ -200,6 +207,9 @@ class Url(Recorded):
         found = [each for each in recorded if self.recordings.has(each)]
         return (found if measured else recorded) + measured
 
+    def lacks(self, experiment: Measurement) -> bool:
+        return experiment.server != self._stand_in and super().lacks(experiment)
+
     def runs(self, experiment: Measurement) -> Iterator[Run]:
         if experiment.server != self._stand_in:
             yield from super().runs(experiment)
@@ -224,10 +234,7 @@ class Url(Recorded):
             return await self._endpoint.pick_model(session, model)
 
     def _skip(self, server: Server) -> None:
-        print(
-            f"Skipped on this endpoint, with the recording shown instead. To run it yourself:\n"
-            f"  {server.command()}"
-        )
+        print(f"Skipped on this endpoint, in favour of recordings. To run it:\n  {server.command()}")
 
 
 def _can_simulate(experiment: Measurement) -> bool:

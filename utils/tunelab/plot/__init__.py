@@ -4,6 +4,7 @@ Importing this module applies the course's style to matplotlib.
 """
 
 from tunelab.plot.curves import bars, latency_curve, published, sweep, trade_off
+from tunelab.plot.histories import over_time
 from tunelab.plot.sliders import what_if
 from tunelab.plot.steps import gantt
 from tunelab.plot.style import cite, panels
@@ -18,6 +19,7 @@ __all__ = [
     "histogram",
     "latency_curve",
     "open_requests",
+    "over_time",
     "panels",
     "pareto",
     "parity",

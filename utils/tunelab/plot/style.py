@@ -17,6 +17,7 @@ from tunelab.results.run import Run
 BLUE, ORANGE, GREEN, PURPLE = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 RED, SKY, GREY, PALE = "#D55E00", "#56B4E9", "#555555", "#C8C8C8"
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "#000000")
+TIME = "Time since the run began (s)"
 _MARKERS = "os^DvPX"
 _ENGINE_SLOTS = {"V1": 0, "V0": 1}  # an engine keeps its colour from lesson to lesson
 

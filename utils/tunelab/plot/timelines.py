@@ -16,6 +16,7 @@ from tunelab.plot.style import (
     ORANGE,
     PALE,
     RED,
+    TIME,
     axes_or_new,
     cite,
     is_simulated,
@@ -27,8 +28,6 @@ from tunelab.plot.style import (
 )
 from tunelab.results.run import Run
 from tunelab.results.runs import Runs
-
-_TIME = "Time since the run began (s)"
 
 
 def reply(arrivals: Sequence[tuple[float, str]], origin: object) -> Axes:
@@ -78,7 +77,7 @@ def tokens(run: Run, *, ax: Axes | None = None) -> Axes:
         ax.plot(times, owners, "|", ms=height, mew=0.7, color=colour, label=name)
     if len(failed := requests[requests.failure != ""]):
         ax.plot(failed.ended_s, rows[failed.index], "x", color=RED, label="failed")
-    ax.set(xlabel=_TIME, ylabel="Request", ylim=(len(rows) + 1, -0.16 * len(rows)))
+    ax.set(xlabel=TIME, ylabel="Request", ylim=(len(rows) + 1, -0.16 * len(rows)))
     ax.set_yticks(np.unique([1, (len(rows) + 1) // 2, len(rows)]))
     ax.set_title(run_name(run))
     ax.grid(visible=False)
@@ -96,7 +95,7 @@ def gaps(runs: Iterable[Run], *, ax: Axes | None = None) -> Axes:
         look: dict[str, Any] = styles[run.label] | {"ms": 4, "lw": 0.8, "label": run_name(run)}
         ax.plot(times[1:], 1000 * np.diff(times), **look)
         cite(ax, run.provenance)
-    ax.set(xlabel=_TIME, ylabel="Gap since the token before (ms)", ylim=(0, None))
+    ax.set(xlabel=TIME, ylabel="Gap since the token before (ms)", ylim=(0, None))
     ax.legend()
     return ax
 
@@ -116,7 +115,7 @@ def open_requests(runs: Runs, *, ax: Axes | None = None) -> Axes:
             order = np.argsort(times)
             count = np.cumsum(np.where(order < len(run.table), 1, -1))
             ax.plot(times[order], count, label=literal(name) if run is repeats[0] else None, **look)
-    ax.set(xlabel=_TIME, ylabel="Open requests", ylim=(0, None))
+    ax.set(xlabel=TIME, ylabel="Open requests", ylim=(0, None))
     ax.legend()
     cite(ax, *runs.origins(), "One line for each repeat.")
     return ax
@@ -144,7 +143,7 @@ def pressure(run: Run) -> list[Axes]:
     """The client's tokens above the server's own metrics, on one time axis."""
     metrics = run.metrics
     if not {"kv_cache_usage", "running", "waiting", "preemptions"} <= set(metrics):
-        raise SettingsError("This run has no server metrics: its server did not answer /metrics.")
+        raise SettingsError("This run's server did not report its KV cache and queue at /metrics.")
     _, axes = plt.subplots(4, figsize=(8, 7.5), sharex=True, height_ratios=[3, 1, 1, 1])
     client, cache, queue, preempted = axes
     mark = " (simulated)" * is_simulated(run)
@@ -157,7 +156,7 @@ def pressure(run: Run) -> list[Axes]:
     queue.set(ylabel="Requests", ymargin=0.15)
     queue.legend(loc="upper right", ncols=2, borderaxespad=0)
     preempted.plot(time, metrics.preemptions - metrics.preemptions.iloc[0], ".-", color=GREY)
-    preempted.set(xlabel=_TIME, ylabel="Preemptions\nso far")
+    preempted.set(xlabel=TIME, ylabel="Preemptions\nso far")
     preempted.set_ylim(top=max(1, preempted.get_ylim()[1]))
     for ax in (queue, preempted):
         ax.yaxis.set_major_locator(MaxNLocator(3, integer=True))

@@ -22,7 +22,7 @@ NOTABLE_WAIT_MS = 10
 def cautions(run: Run) -> list[str]:
     done = run.requests[run.requests.failure == ""]
     packing = _packing(done) if run._streamed else ()
-    return [*run.notes, *_failures(run), *_lengths(done), *packing, *_client(run, done)]
+    return [*run.notes, *_failures(run), *_lengths(run, done), *packing, *_client(run, done)]
 
 
 def _failures(run: Run) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _failures(run: Run) -> Iterator[str]:
             )
 
 
-def _lengths(done: pd.DataFrame) -> Iterator[str]:
+def _lengths(run: Run, done: pd.DataFrame) -> Iterator[str]:
     if done.input_tokens.isna().any():
         yield (
             "The server reported no token usage, so each chunk was counted as one token and "
@@ -56,10 +56,13 @@ def _lengths(done: pd.DataFrame) -> Iterator[str]:
             f"{wrong.input_tokens.mean():.0f}."
         )
     if len(short := done[done.output_tokens < done.target_output_tokens]):
+        cause = "the server may not honour ignore_eos"
+        if any(part.n > 1 for part in parts_of(run.load).values()):
+            cause = "with n above 1, V0 in vLLM 0.9.2 can leave a token out of a stream"
         yield (
             f"{len(short)} replies came back short ({short.output_tokens.mean():.0f} of "
-            f"{short.target_output_tokens.mean():.0f} tokens on average): the server may not "
-            "honour ignore_eos. Rates use the real counts."
+            f"{short.target_output_tokens.mean():.0f} tokens on average): {cause}. "
+            "Rates use the real counts."
         )
 
 
@@ -69,9 +72,14 @@ def _packing(done: pd.DataFrame) -> Iterator[str]:
         yield f"Chunks held {packed:.2f} tokens on average, so ITL is per chunk, not per token."
 
 
+def client_bound(run: Run) -> bool:
+    health, span = run.client, max(run.requests.ended_s.max(), 1)
+    return bool(health.longest_stall_s > LONG_STALL_S or health.stalled_s > STALLED_SHARE * span)
+
+
 def _client(run: Run, done: pd.DataFrame) -> Iterator[str]:
-    health, span = run.client, run.requests.ended_s.max()
-    if health.longest_stall_s > LONG_STALL_S or health.stalled_s > STALLED_SHARE * max(span, 1):
+    if client_bound(run):
+        health = run.client
         yield (
             f"This run was client-bound: the client stalled for {health.stalled_s:.2f} s in all, "
             f"{health.longest_stall_s:.2f} s at the longest, so some of the latency is its own. "

@@ -15,8 +15,11 @@ from tunelab.errors import SettingsError
 from tunelab.results.run import Run
 from tunelab.results.storage import write_runs
 from tunelab.specs.load import Load, parts_of
+from tunelab.specs.values import positive
 
 HEADLINE = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "p99_itl_ms", "mean_e2el_ms")
+DRIFT = 0.15  # how far one of our servers moved on its own (lesson 02)
+_MORE_IS_BETTER = ("throughput", "goodput", "completed", "rate")
 _QUANTILE = 0.975  # two-sided 95%
 
 
@@ -85,12 +88,9 @@ class Runs:
     def interval(self, metric: str) -> pd.DataFrame:
         """The mean of each point with its 95% Student's t interval (NaN for a single run)."""
 
-        def row(runs: Sequence[Run]) -> dict[str, float]:
-            values = _values(runs, metric)
-            mean, half = values.mean(), _t(len(values) - 1) * _standard_error(values)
-            return {"mean": mean, "low": mean - half, "high": mean + half, "repeats": len(runs)}
-
-        return self._frame(row)
+        return self._frame(
+            lambda runs: mean_interval(_values(runs, metric)) | {"repeats": len(runs)}
+        )
 
     def ratio(self, metric: str, server: str, *, over: str) -> pd.DataFrame:
         """`server` divided by `over` at each load that both ran, with a 95% interval."""
@@ -113,6 +113,27 @@ class Runs:
             raise SettingsError(f"{server} and {over} have no load in common.")
         return pd.DataFrame(rows).set_index(list(point))
 
+    def changes(
+        self, server: str, *metrics: str, over: str, noise: float = DRIFT
+    ) -> pd.DataFrame:
+        """Whether each metric is `better` or `worse` on `server`, at each load that both ran.
+
+        A change counts if it is larger than `noise`, a share, and its interval leaves out 1.
+        It is the `same` only if all of its interval is within `noise`, and otherwise `unclear`.
+        """
+        bound = 1 + (0 if noise == 0 else positive("noise", noise))
+        tables = {}
+        for metric in metrics or HEADLINE:
+            table = self.ratio(metric, server, over=over)
+            low, high = table.low.fillna(table.ratio), table.high.fillna(table.ratio)
+            rose, fell = (table.ratio > bound) & (low > 1), (table.ratio < 1 / bound) & (high < 1)
+            gained, lost = (rose, fell) if metric.endswith(_MORE_IS_BETTER) else (fell, rose)
+            level = (low >= 1 / bound) & (high <= bound)
+            verdict = np.select([gained, lost, level], ["better", "worse", "same"], "unclear")
+            table.insert(3, "verdict", verdict)
+            tables[metric] = table
+        return pd.concat(tables, names=["metric"])
+
     def _frame(self, row: Any) -> pd.DataFrame:
         points = self._points()
         rows = [{**point, **row(runs), "origin": _origin(runs)} for point, runs in points]
@@ -132,6 +153,11 @@ class Runs:
         shown = [n for n in names if n == "server" or _differs(n, facts)]
         points = [{name: fact.get(name) for name in shown} for fact in facts]
         return list(zip(points, groups.values(), strict=True))
+
+
+def mean_interval(values: np.ndarray) -> dict[str, float]:
+    mean, half = float(values.mean()), _t(len(values) - 1) * _standard_error(values)
+    return {"mean": mean, "low": mean - half, "high": mean + half}
 
 
 def _facts(run: Run) -> dict[str, Any]:

@@ -1,0 +1,52 @@
+"""What a server delivered over the course of a run, beside its own state."""
+
+from collections.abc import Iterable
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from tunelab.errors import SettingsError
+from tunelab.plot.style import TIME, cite, is_simulated, looks, run_name
+from tunelab.results.run import Run
+
+_WINDOWS = 16
+
+
+def over_time(runs: Iterable[Run]) -> list[Axes]:
+    """Throughput, KV cache use, running requests and preemptions, with a line for each run."""
+    chosen = list(runs)
+    if not all({"kv_cache_usage", "running", "preemptions"} <= set(r.metrics) for r in chosen):
+        raise SettingsError("A run's server did not report its KV cache and queue at /metrics.")
+    _, axes = plt.subplots(4, figsize=(8, 7), sharex=True, height_ratios=[2, 1, 1, 1])
+    rate, cache, running, preempted = axes
+    styles = looks(run.label for run in chosen)
+    for index, run in enumerate(chosen):
+        dashes = ("--", ":", "-.")[index % 3] if is_simulated(run) else "-"
+        look = {"color": styles[run.label]["color"], "ls": dashes}
+        edges, rates = _throughput(run)
+        rate.stairs(rates, edges, baseline=None, lw=1.5, label=run_name(run), **look)
+        metrics = run.metrics
+        cache.plot(metrics.time_s, 100 * metrics.kv_cache_usage, **look)
+        running.plot(metrics.time_s, metrics.running, **look)
+        preempted.plot(metrics.time_s, metrics.preemptions - metrics.preemptions.iloc[0], **look)
+        cite(rate, run.provenance)
+    rate.set(ylabel="Throughput\n(output tokens/s)", ylim=(0, None))
+    rate.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    cache.set(ylabel="KV cache\nin use (%)", ylim=(0, 110))
+    running.set(ylabel="Sequences\nrunning", ylim=(0, 1.1 * running.get_ylim()[1]))
+    preempted.set(xlabel=TIME, ylabel="Preemptions\nso far")
+    preempted.set_ylim(top=max(1, preempted.get_ylim()[1]))
+    for ax in (running, preempted):
+        ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    return list(axes)
+
+
+def _throughput(run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of equal windows, and the tokens a second in each."""
+    table = run.table[run.table.output_tokens > 0]
+    chunks = table.chunk_s.map(len)
+    packed = np.repeat(table.output_tokens / chunks, chunks)
+    counts, edges = np.histogram(np.concatenate([*table.chunk_s]), _WINDOWS, weights=packed)
+    return edges, counts / np.diff(edges)
