@@ -11,7 +11,9 @@ from tunelab.cli.options import Json
 
 
 def ledger(
-    files: Annotated[list[Path] | None, Argument(help="Claim files. Default: the course's.")] = None,
+    files: Annotated[
+        list[Path] | None, Argument(help="Claim files. Default: the course's.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show published claims beside our numbers, with verdicts. With --json: a list of them."""

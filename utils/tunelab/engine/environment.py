@@ -27,10 +27,14 @@ def environment() -> str:
     """Holds no key, and names the home folder as `~`."""
     sections = {"System": f"{platform.platform()}, Python {platform.python_version()}"}
     if shutil.which("nvidia-smi"):
-        sections["GPUs"] = _output("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv")
+        sections["GPUs"] = _output(
+            "nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv"
+        )
         sections["Links between GPUs"] = _output("nvidia-smi", "topo", "-m")
     executables = [engine.executable for engine in installed_engines()]
-    for executable in dict.fromkeys([*executables, *map(Path, filter(None, [shutil.which("vllm")]))]):
+    for executable in dict.fromkeys(
+        [*executables, *map(Path, filter(None, [shutil.which("vllm")]))]
+    ):
         if (python := executable.resolve().with_name("python")).exists():
             answers = [_output(str(python), "-I", "-c", code) for code in (_LIST, _IMPORT)]
             sections[str(executable)] = "\n".join(answer.splitlines()[-1] for answer in answers)

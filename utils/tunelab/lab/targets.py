@@ -234,7 +234,9 @@ class Url(Recorded):
             return await self._endpoint.pick_model(session, model)
 
     def _skip(self, server: Server) -> None:
-        print(f"Skipped on this endpoint, in favour of recordings. To run it:\n  {server.command()}")
+        print(
+            f"Skipped on this endpoint, in favour of recordings. To run it:\n  {server.command()}"
+        )
 
 
 def _can_simulate(experiment: Measurement) -> bool:

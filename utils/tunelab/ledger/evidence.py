@@ -43,7 +43,9 @@ def measurements(test: Experiment, row: dict[str, Any]) -> list[Measurement]:
     if test.reduce in _OF_RATIOS and not test.over:
         raise SettingsError(f"reduce = {test.reduce!r} compares two servers, and needs `over`.")
     if (len(test.loads) > 1) != (test.reduce in (*_FITS, "highest")):
-        raise SettingsError(f"Two or more `loads` go with a `reduce` of highest, {', '.join(_FITS)}.")
+        raise SettingsError(
+            f"Two or more `loads` go with a `reduce` of highest, {', '.join(_FITS)}."
+        )
     servers = {"ours": test.server} | ({"base": test.server | test.over} if test.over else {})
     try:
         return [

@@ -16,7 +16,10 @@ Brackets hold 95% intervals over repeats. `make ledger` writes this page from `d
 def as_text(entries: list[Entry]) -> list[str]:
     lines = []
     for entry in entries:
-        lines += [f"{_verdict(entry).upper()}: {entry.claim}", f"  {entry.publisher}, {entry.source}"]
+        lines += [
+            f"{_verdict(entry).upper()}: {entry.claim}",
+            f"  {entry.publisher}, {entry.source}",
+        ]
         lines += [f"  {name}: {text}" for name, text in _facts(entry).items()]
         for point in entry.points:
             ours = "" if point.ours is None else f", ours {_ours(point)}"

@@ -104,7 +104,10 @@ def _gaps(run: Run, preemptions: float | None) -> Iterator[tuple[str, str]]:
     gaps = np.concatenate(replies)
     share = gaps[gaps > _LONG_GAP * np.quantile(gaps, 0.25)].sum() / max(gaps.sum(), 1e-9)
     if share > _MUCH and not preemptions:
-        yield "prefill", f"{share:.0%} of the time between tokens went in gaps over twice a plain step."
+        yield (
+            "prefill",
+            f"{share:.0%} of the time between tokens went in gaps over twice a plain step.",
+        )
 
 
 def _has_arrivals(run: Run) -> bool:

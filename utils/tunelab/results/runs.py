@@ -113,9 +113,7 @@ class Runs:
             raise SettingsError(f"{server} and {over} have no load in common.")
         return pd.DataFrame(rows).set_index(list(point))
 
-    def changes(
-        self, server: str, *metrics: str, over: str, noise: float = DRIFT
-    ) -> pd.DataFrame:
+    def changes(self, server: str, *metrics: str, over: str, noise: float = DRIFT) -> pd.DataFrame:
         """Whether each metric is `better` or `worse` on `server`, at each load that both ran.
 
         A change counts if it is larger than `noise`, a share, and its interval leaves out 1.
