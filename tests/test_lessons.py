@@ -73,6 +73,12 @@ def test_it_has_the_frame_of_every_lesson(lesson):
         ("smallest_tensor_parallel", lambda w, kv, gib, _: -(-(w + kv) // gib), "not a valid"),
         ("next_step", lambda r, w, budget, _: [1] * len(r) + w, "what is left of the budget"),
         ("cost_per_million", lambda r, s, p: p * s / 3.6e-3 / sum(n for n, _ in r), "met the goal"),
+        ("is_possible", lambda users, rate, s: round(rate * s) == users, "a burst drains"),
+        ("rounds_needed", lambda n, cache, size, _: -(-n // (cache // size)), "stored once"),
+        ("fastest_possible", lambda gb, kv, context, speed: speed / gb, "also reads the KV"),
+        ("break_even", lambda a, b: (b[0] - a[0]) / (a[1] - b[1]), "from the first token"),
+        ("full_at", lambda cache, prompt, n: cache // n - prompt, "share one prompt"),
+        ("safe_sequences", lambda cache, prompt, n: cache // (prompt + n), "for each"),
         ("tpot_of", lambda times: 1 / 0, "ZeroDivisionError"),
     ],
 )

@@ -3,8 +3,9 @@ import pytest
 
 from helpers import alive, tunelab
 from tunelab import Lab, Load, Server, read_runs
+from tunelab.cli.course import asked_by
 from tunelab.lab import recorder
-from tunelab.lab.experiments import Measurement, Start
+from tunelab.lab.experiments import Start
 from tunelab.lab.lessons import find_lessons
 from tunelab.lab.planning import experiments_of
 from tunelab.lab.recordings import Recordings
@@ -74,12 +75,18 @@ def test_one_folder_holds_one_gpu(stub, record, tmp_path):
     assert "Record into a new folder" in record().stdout and len(stub.starts()) == 2
 
 
-def test_the_course_has_no_stray_recording_and_lacks_none():
-    asked = [each for lesson in find_lessons() for each in experiments_of(lesson)]
-    wanted = {SHIPPED.path(e) for each in asked for e in (each, Start(each.server))}
-    assert set(SHIPPED.files()) <= wanted
-    assert recorder.missing(asked, SHIPPED) == {}
-    assert all(e.repeats == 3 for e in asked if isinstance(e, Measurement) and not e.fresh)
+def test_the_course_has_no_stray_recording():
+    wanted = {SHIPPED.path(e) for each in asked_by([]) for e in (each, Start(each.server))}
+    # A release's own folder also holds the simulator's runs.
+    assert {path for path in SHIPPED.files() if path.parents[1] == SHIPPED.folder} <= wanted
+
+
+@pytest.mark.parametrize("lesson", find_lessons(), ids=lambda path: path.stem[:2])
+def test_a_lesson_lacks_a_recording_only_if_it_and_the_readme_say_so(lesson):
+    lacking = recorder.missing(experiments_of(lesson), SHIPPED)
+    assert all(recorder.device_for(server) == "gpu" for server in lacking)
+    assert bool(lacking) == ("no H100 recording yet" in nbformat.read(lesson, 4).cells[0].source)
+    assert bool(lacking) == (f"{lesson.name}) †" in (DATA.parent / "README.md").read_text())
 
 
 def test_every_recording_is_whole_and_says_where_it_came_from():

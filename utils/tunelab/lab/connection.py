@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -30,6 +31,10 @@ class Connection:
     model: str
     clock: Callable[[], float]
     provenance: Provenance
+
+    def __post_init__(self) -> None:
+        # The client says this of the completions route, which vLLM still serves.
+        warnings.filterwarnings("ignore", "deprecated$", DeprecationWarning)
 
     def __repr__(self) -> str:
         return f"<Connection [{self.provenance}]>"

@@ -164,8 +164,8 @@ class Lab:
 def _not_recorded(lacking: list[Measurement]) -> str:
     models = ", ".join(dict.fromkeys(each.server.model for each in lacking))
     return (
-        f"NOT RECORDED YET: {len(lacking)} of this sweep's points ({models}), so it has no results. "
-        'The target "live" or `tunelab record` measures them.'
+        f"NOT RECORDED YET: {len(lacking)} of this sweep's points ({models}), so it has no "
+        'results.\nThe target "live" or `tunelab record` measures them.'
     )
 
 

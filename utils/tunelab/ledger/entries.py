@@ -171,7 +171,8 @@ def _differences(source: Source, about: Provenance) -> Iterator[str]:
         yield f"{about.hardware}, where the source {_had(source.gpu)}"
     if about.settings and (about.settings.vllm_version != source.vllm_version or about.build):
         build = f" ({about.build})" * bool(about.build)
-        yield f"vLLM {about.settings.vllm_version}{build}, where the source {_had(source.vllm_version)}"
+        ours = f"vLLM {about.settings.vllm_version}{build}"
+        yield f"{ours}, where the source {_had(source.vllm_version)}"
     if about.random_weights:
         yield "Random weights"
 

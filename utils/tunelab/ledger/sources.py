@@ -25,9 +25,9 @@ class Experiment(_Strict):
     load: dict[str, Any] = {}
     loads: list[dict[str, Any]] = []  # changes to `load`, which `reduce` turns into one number
     key: str = ""
-    scale: float = Field(1, gt=0)  # from our unit to the source's
+    scale: float = Field(default=1, gt=0)  # from our unit to the source's
     reduce: Literal["", "highest", "percent_more", "intercept", "slope", "break_even"] = ""
-    repeats: int = Field(3, ge=1)
+    repeats: int = Field(default=3, ge=1)
     assumed: list[str] = []
     changed: list[str] = []  # departures from the stated shape or workload
     differences: list[str] = []  # any others

@@ -1,6 +1,7 @@
 """Figures of summary statistics: each point is a mean over repeats, with its 95% interval."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,7 @@ def sweep(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
         ys, spread = _mean_and_spread(ordered, y)
         ax.errorbar(xs, ys, spread, label=label, capsize=3, **look)
         ticks.update(xs)
-    if x == "concurrency":
-        ax.set_xscale("log")
-        ax.minorticks_off()
-    ax.set_xticks(sorted(ticks), [f"{tick:g}" for tick in sorted(ticks)])
+    _mark_points(ax, x, ticks)
     ax.legend()
     return _finish(ax, runs, x, y)
 
@@ -122,11 +120,20 @@ def published(
         ax.plot(rows[x], rows[y], ls=":", label=literal(name), **styles[str(name)])
         if simulated:
             ax.plot(rows[x], rows[simulated], **styles[str(name)] | _SIMULATED)
-    ax.set(xlabel=axis_name(x), ylabel=axis_name(y), xticks=table[x].unique())
+    ax.set(xlabel=axis_name(x), ylabel=axis_name(y))
+    _mark_points(ax, x, table[x])
     ax.set_ylim(0, 1.3 * table[[y, simulated or y]].to_numpy().max())
     ax.legend(title=by, ncols=3, loc="upper right", columnspacing=1, title_fontsize=9)
     cite(ax, table.attrs["origin"], *[_HOLLOW] * bool(simulated))
     return ax
+
+
+def _mark_points(ax: Axes, x: str, values: Iterable[float]) -> None:
+    if x == "concurrency":
+        ax.set_xscale("log")
+        ax.minorticks_off()
+    ticks = sorted(set(values))
+    ax.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
 
 
 def _series(runs: Runs) -> list[tuple[str, Runs, dict[str, Any]]]:

@@ -26,7 +26,8 @@ def over_time(runs: Iterable[Run]) -> list[Axes]:
         dashes = ("--", ":", "-.")[index % 3] if is_simulated(run) else "-"
         look = {"color": styles[run.label]["color"], "ls": dashes}
         edges, rates = _throughput(run)
-        rate.stairs(rates, edges, baseline=None, lw=1.5, label=run_name(run), **look)
+        name = None if run_name(run) in rate.get_legend_handles_labels()[1] else run_name(run)
+        rate.stairs(rates, edges, baseline=None, lw=1.5, label=name, **look)
         metrics = run.metrics
         cache.plot(metrics.time_s, 100 * metrics.kv_cache_usage, **look)
         running.plot(metrics.time_s, metrics.running, **look)

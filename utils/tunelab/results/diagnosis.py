@@ -12,7 +12,7 @@ from tunelab.results.run import Run
 from tunelab.specs.load import parts_of
 
 _NOTABLE = 0.1  # share of the requests, or of the server's samples
-_FULL = 0.9  # of the KV cache; a waiting prompt can find no room well short of 1
+_FULL = 0.75  # of the KV cache; a waiting prompt can find no room well short of 1
 _LONG_GAP = 2  # times the lower quartile of gaps, which stands for a step that only decodes
 _MUCH = 0.25  # share of the time between tokens
 _SLOWER = 1.3  # a reply's last gaps over its first
@@ -77,8 +77,7 @@ def _queueing(metrics: pd.DataFrame, preemptions: float | None) -> Iterator[tupl
         return
     busy = metrics[metrics.running + metrics.waiting > 0]
     queued, usage = busy.waiting > 0, busy.get("kv_cache_usage", 0 * busy.running)
-    # A preemption leaves the cache just short of full, so the peak is the sign, not each sample.
-    if preemptions or (len(busy) and usage.max() > _FULL and queued.mean() > _NOTABLE):
+    if preemptions or (queued.mean() > _NOTABLE and usage[queued].median() > _FULL):
         peak = f"It peaked at {usage.max():.0%} full. " * bool(usage.max() > 0)
         waited = f"Requests were waiting in {queued.mean():.0%} of the samples. " * bool(len(busy))
         yield "the KV cache", f"{peak}{waited}Preemptions: {preemptions or 0:.0f}."
