@@ -1,7 +1,7 @@
 """The package behind the vLLM Tuning Lab's notebooks.
 
-The names in `__all__` and the modules `doctor`, `memory`, `offline`, `plot` and `tables` are its
-public surface. Everything else may change between releases.
+The names in `__all__` and the modules `doctor`, `memory`, `offline`, `plot`, `ray_serve` and
+`tables` are its public surface. Everything else may change between releases.
 """
 
 from importlib import import_module
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tunelab.exercises import check
     from tunelab.foreign.exporting import export_results
     from tunelab.foreign.reading import read_results
+    from tunelab.lab.comparing import compare
     from tunelab.lab.lab import Lab
     from tunelab.predict.search import tune
     from tunelab.predict.simulator import simulate, simulate_steps
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from tunelab.results.run import Run
     from tunelab.results.runs import Runs
     from tunelab.results.storage import read_runs
+    from tunelab.tgi import from_tgi
     from tunelab.traces.reading import read_trace
+    from tunelab.workloads import workload
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,8 +41,10 @@ __all__ = [
     "Server",
     "TunelabError",
     "check",
+    "compare",
     "diagnose",
     "export_results",
+    "from_tgi",
     "model_shape",
     "read_results",
     "read_runs",
@@ -47,6 +52,7 @@ __all__ = [
     "simulate",
     "simulate_steps",
     "tune",
+    "workload",
 ]
 
 # Imported on first use, so that `tunelab --help` does not wait for pandas.
@@ -56,14 +62,17 @@ _LAZY = {
     "Run": "results.run",
     "Runs": "results.runs",
     "check": "exercises",
+    "compare": "lab.comparing",
     "diagnose": "results.diagnosis",
     "export_results": "foreign.exporting",
+    "from_tgi": "tgi",
     "read_results": "foreign.reading",
     "read_runs": "results.storage",
     "read_trace": "traces.reading",
     "simulate": "predict.simulator",
     "simulate_steps": "predict.simulator",
     "tune": "predict.search",
+    "workload": "workloads",
 }
 
 

@@ -11,8 +11,16 @@ from tunelab.ledger.sources import read_source, shipped
 from tunelab.paths import DATA
 from tunelab.predict.known_error import held_out
 from tunelab.specs.values import one_of
+from tunelab.workloads import all_workloads
 
-__all__ = ["client_comparison", "ledger", "published", "simulator_errors", "trace_file"]
+__all__ = [
+    "client_comparison",
+    "ledger",
+    "published",
+    "simulator_errors",
+    "trace_file",
+    "workloads",
+]
 
 
 def published(name: str, **where: Any) -> pd.DataFrame:
@@ -66,6 +74,20 @@ def simulator_errors() -> pd.DataFrame:
     """The simulator beside the H100 recordings that were kept out of its fit: one row per load."""
     table = held_out().assign(origin="recorded, simulated")
     table.attrs = {"origin": "simulated, against recorded: H100 80GB HBM3, random weights"}
+    return table
+
+
+def workloads() -> pd.DataFrame:
+    """The named workloads. A value is assumed unless the column `sourced` names it."""
+    shown = ("input_tokens", "prefix_tokens", "output_tokens", "turns", "images")
+    rows = {
+        each.name: {name: getattr(each.load, name) for name in shown}
+        | {"ttft_ms": each.goal.ttft_ms, "tpot_ms": each.goal.tpot_ms}
+        | {"sourced": "; ".join(each.sources), "origin": "assumed"}
+        for each in all_workloads()
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    table.attrs = {"origin": "assumed, where no source is named"}
     return table
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tunelab.cli import claims, course, engines, measuring, predicting
+from tunelab.cli import claims, course, engines, measuring, migrating, predicting
 from tunelab.errors import TunelabError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ for command in (course.lab, engines.doctor, course.run, course.record):
     app.command()(command)
 app.command()(measuring.bench)
 app.command()(measuring.show)
+app.command()(migrating.compare)
+app.command(context_settings={"ignore_unknown_options": True})(migrating.from_tgi)
 app.command()(predicting.predict)
 app.command()(predicting.tune)
 app.command()(predicting.calibrate)

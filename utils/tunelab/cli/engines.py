@@ -16,14 +16,22 @@ def install(
     device: Annotated[
         str | None, typer.Option(help="gpu or cpu; by default, what is here.")
     ] = None,
+    ray: Annotated[bool, typer.Option("--ray", help="Add Ray Serve, for lesson 13.")] = False,
+    llama_cpp: Annotated[
+        bool, typer.Option("--llama-cpp", help="Add llama.cpp's CPU server, for lesson 12.")
+    ] = False,
 ) -> None:
     """Install a pinned vLLM into an environment of its own."""
-    from tunelab.engine.install import install
+    from tunelab.engine.install import add_llama_cpp, add_ray, install
     from tunelab.engine.machine import detect
 
     machine = detect()
     one_of("--device", device or machine.device, ("gpu", "cpu"))
     engine = install(Release(version.removeprefix("v"), device or machine.device), machine)
+    if ray:
+        add_ray(engine.release, machine)
+    if llama_cpp:
+        add_llama_cpp()
     print(f"vLLM {engine.release.version} is ready: {engine.executable}")
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tunelab.cli.options import Json, Out, check_writable, load_options, using
+from tunelab.cli.options import Json, Out, WorkloadName, check_writable, load_options, using
 from tunelab.errors import FileError
 from tunelab.specs.load import Load
 
@@ -17,8 +17,9 @@ def bench(
     load: Load,
     url: Annotated[str, typer.Option(help="The server's base URL, with or without /v1.")],
     model: Annotated[str | None, typer.Option(help="Default: the server's first model.")] = None,
-    api: Annotated[str, typer.Option(help="completions or chat.")] = "completions",
+    api: Annotated[str | None, typer.Option(help="completions, or for a workload chat.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds that one request may take.")] = 600,
+    workload: WorkloadName = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -26,18 +27,20 @@ def bench(
 
     An API key is read from VLLM_API_KEY or OPENAI_API_KEY.
     """
-    load = load.replace(api=api, timeout=timeout)
+    load = load.replace(api=api or load.api, timeout=timeout)
     if out:
         check_writable(out)
 
-    from tunelab.cli.summaries import run_as_json, run_as_text
+    from tunelab.cli.summaries import run_as_json, run_as_text, workload_report
     from tunelab.client.endpoint import Endpoint
     from tunelab.client.runner import measure
     from tunelab.results.storage import write_runs
 
     caption = "Measuring" if sys.stderr.isatty() else None
     run = measure(Endpoint.parse(url), load, model=model, progress=caption)
-    print(json.dumps(run_as_json(run), indent=2) if as_json else run_as_text(run))
+    facts, lines = workload_report(workload, run) if workload else ({}, [])
+    text = "\n".join([run_as_text(run), *lines])
+    print(json.dumps(run_as_json(run) | facts, indent=2) if as_json else text)
     if out:
         write_runs(out, [run])
     raise typer.Exit(0 if run.summary()["completed"] else 1)

@@ -16,6 +16,7 @@ from tunelab.specs.server import Server
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Out = Annotated[Path | None, Option(help="Save every request, as Parquet.")]
+WorkloadName = Annotated[str | None, Option(help="A named application's traffic, such as ChatQnA.")]
 _Command = Callable[..., None]
 
 
@@ -29,10 +30,11 @@ def using(**groups: Callable[..., Any]) -> Callable[[_Command], _Command]:
 
         @functools.wraps(command)
         def call(**given: Any) -> None:
-            built = {k: group(**{n: given.pop(n) for n in names[k]}) for k, group in groups.items()}
-            command(**given, **built)
+            built = {k: group(**{n: given[n] for n in names[k]}) for k, group in groups.items()}
+            command(**{each.name: given[each.name] for each in own}, **built)
 
-        every = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*own, *shared)]
+        distinct = {each.name: each for each in (*own, *shared)}.values()
+        every = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in distinct]
         vars(call)["__signature__"] = inspect.Signature(every)
         call.__annotations__ = {each.name: each.annotation for each in every}
         return call
@@ -44,33 +46,40 @@ def load_options(
     input_tokens: Annotated[str | None, Option(help="With the prefix: N or MIN:MAX.")] = None,
     output_tokens: Annotated[str | None, Option(help="Reply length: N or MIN:MAX.")] = None,
     requests: Annotated[int | None, Option(help="How many requests to measure.")] = None,
+    workload: WorkloadName = None,
     trace: Annotated[Path | None, Option(help="Replay this file instead.")] = None,
     trace_start: Annotated[float, Option(help="Seconds into the trace to begin at.")] = 0,
     trace_seconds: Annotated[float | None, Option(help="How much of it to replay.")] = None,
     trace_speed: Annotated[float, Option(help="2 replays it twice as fast.")] = 1,
-    prefix_tokens: Annotated[int, Option(help="Opening that all prompts share.")] = 0,
+    prefix_tokens: Annotated[int | None, Option(help="Opening that all prompts share.")] = None,
     concurrency: Annotated[int | None, Option(help="Most requests open at once.")] = None,
     rate: Annotated[float | None, Option(help="Poisson arrivals per second.")] = None,
     warmup: Annotated[int, Option(help="Unmeasured requests sent first.")] = 1,
     seed: Annotated[int, Option(help="Fixes lengths and arrivals, not prompts.")] = 0,
 ) -> Load:
-    if trace and not (input_tokens or output_tokens):
+    if not trace and (trace_start, trace_seconds, trace_speed) != (0, None, 1):
+        raise SettingsError("--trace-start, --trace-seconds and --trace-speed need --trace.")
+    if trace and not (input_tokens or output_tokens or workload):
         from tunelab.traces.reading import read_trace
 
         shape = read_trace(trace, start=trace_start, seconds=trace_seconds, speed=trace_speed)
-    elif trace or not (input_tokens and output_tokens) or requests is None:
-        raise SettingsError("Give --input-tokens, --output-tokens and --requests, or else --trace.")
-    elif (trace_start, trace_seconds, trace_speed) != (0, None, 1):
-        raise SettingsError("--trace-start, --trace-seconds and --trace-speed need --trace.")
+    elif workload and not (input_tokens or output_tokens or trace):
+        from tunelab import workloads
+
+        shape = workloads.workload(workload).load
+    elif trace or workload or not (input_tokens and output_tokens) or requests is None:
+        raise SettingsError(
+            "Give --input-tokens, --output-tokens and --requests, or else --trace or --workload."
+        )
     else:
         shape = Load(
-            _length("--input-tokens", input_tokens), _length("--output-tokens", output_tokens)
+            length("--input-tokens", input_tokens), length("--output-tokens", output_tokens)
         )
     return shape.replace(
         requests=requests,
         concurrency=concurrency,
         rate=rate,
-        prefix_tokens=prefix_tokens,
+        prefix_tokens=shape.prefix_tokens if prefix_tokens is None else prefix_tokens,
         warmup=warmup,
         seed=seed,
     )
@@ -104,7 +113,7 @@ def check_writable(path: Path) -> None:
         raise FileError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
 
 
-def _length(option: str, text: str) -> Length:
+def length(option: str, text: str) -> Length:
     if not (match := re.fullmatch(r"\s*(\d{1,12})(?::(\d{1,12}))?\s*", text)):
         raise SettingsError(
             f"{option} takes a number like 512 or a range like 128:512, not {text!r}."

@@ -5,10 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from tunelab.predict.trials import Tuning
+from tunelab.results.comparison import Comparison
 from tunelab.results.run import Run
 from tunelab.results.summary import LATENCIES
 from tunelab.specs.trace import Trace
 from tunelab.traces.reading import summarize_trace
+from tunelab.workloads import workload
 
 _BEST_SHOWN = 5
 _MOST = 0.9
@@ -45,6 +47,18 @@ def run_as_text(run: Run) -> str:
     return printable(lines)
 
 
+def workload_report(name: str, run: Run) -> tuple[dict[str, Any], list[str]]:
+    """How a run did against its workload's goal, as JSON keys and as lines of text."""
+    chosen = workload(name)
+    goodput, met = chosen.goal.goodput(run), float(chosen.goal.met(run).mean())
+    facts = {"workload": chosen.name, "goal": asdict(chosen.goal), "sources": chosen.sources}
+    but = f", but for {'; '.join(chosen.sources)}" * bool(chosen.sources)
+    return facts | {"goodput": goodput, "met": met}, [
+        f"{met:.0%} of requests met {chosen.goal!r}: a goodput of {goodput:.2f} requests/s",
+        f"{chosen.name}'s shape and goal are assumptions{but}.",
+    ]
+
+
 def trace_as_json(trace: Trace) -> dict[str, Any]:
     latencies = dict.fromkeys(f"{stat}_{name}_ms" for name in LATENCIES for stat in _STATISTICS)
     about = {"origin": "recorded", "warnings": [], "label": "trace", "load": repr(trace)}
@@ -62,6 +76,17 @@ def trace_as_text(trace: Trace) -> str:
             f"{summary['median_output_tokens']:,g} out",
         ]
     )
+
+
+def comparison_as_json(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "verdict": comparison.verdict,
+        "origin": "measured",
+        "goal": asdict(comparison.goal),
+        "rows": json.loads(comparison.table.reset_index().to_json(orient="records")),
+        "warnings": comparison.warnings,
+        "runs": list(map(run_as_json, comparison.runs)),
+    }
 
 
 def tunings_as_json(tunings: list[Tuning]) -> dict[str, Any]:

@@ -56,6 +56,10 @@ class Endpoint:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
+    async def find_model(self, model: str | None) -> str:
+        async with self.session() as session:
+            return await self.pick_model(session, model)
+
     async def pick_model(self, session: aiohttp.ClientSession, model: str | None) -> str:
         """Check that the server answers, and settle which of its models to ask."""
         url = f"{self.base}/v1/models"

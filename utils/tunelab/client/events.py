@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +48,28 @@ def parse(raw: RawReply, choice: int | None = None) -> Reply:
             reply.failure, reply.error = raw.failure, raw.error
     reply.error = " ".join(without_key(reply.error).split())[:_ERROR_LENGTH]
     return reply
+
+
+def text_of(raw: RawReply) -> str:
+    """A chat reply's text, as far as its stream can be read."""
+    pieces = []
+    with suppress(ValueError, TypeError, AttributeError):
+        for _, event in _events(raw):
+            deltas = (choice.get("delta") or {} for choice in event.get("choices") or ())
+            pieces += [str(delta.get("content") or "") for delta in deltas]
+    return "".join(pieces)
+
+
+def follows_schema(raw: RawReply, schema: dict[str, Any]) -> bool:
+    from jsonschema import Draft202012Validator  # slow to import
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:  # with an empty registry, a `$ref` is never fetched
+        checker = Draft202012Validator(schema, registry=Registry())
+        return bool(checker.is_valid(json.loads(text_of(raw))))
+    except (ValueError, RecursionError, Unresolvable):
+        return False
 
 
 def _events(raw: RawReply) -> _Events:

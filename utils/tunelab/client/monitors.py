@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from time import perf_counter
 
 import aiohttp
@@ -12,6 +13,7 @@ from tunelab.results.run import ClientHealth
 from tunelab.specs.schedule import SAMPLE_EVERY_S
 from tunelab.specs.versions import METRICS
 
+Probe = Callable[[], dict[str, float]]
 _SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _NAMES = tuple(name for names in METRICS.values() for name in names)
 _TICK_S = 0.01
@@ -36,13 +38,15 @@ def parse_metrics(text: str) -> dict[str, float]:
 class MetricsSampler:
     """A server with no /metrics leaves an empty table."""
 
-    def __init__(self, session: aiohttp.ClientSession, base: str) -> None:
-        self._session, self._url = session, f"{base}/metrics"
+    def __init__(self, session: aiohttp.ClientSession, base: str, probe: Probe | None) -> None:
+        self._session, self._url, self._probe = session, f"{base}/metrics", probe
         self._samples: list[tuple[float, dict[str, float]]] = []
         self._available = True
 
     async def sample(self) -> None:
-        if not self._available:
+        if self._probe:
+            self._samples.append((perf_counter(), self._probe()))
+        if self._probe or not self._available:
             return
         try:
             async with self._session.get(self._url, timeout=_SCRAPE_TIMEOUT) as response:

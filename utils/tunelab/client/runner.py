@@ -4,16 +4,16 @@ import asyncio
 import gc
 import math
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 
-import aiohttp
 import pandas as pd
 from tqdm.auto import tqdm
 
 from tunelab.access import reserve_descriptors
 from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
-from tunelab.client.monitors import LoopWatch, MetricsSampler
+from tunelab.client.monitors import LoopWatch, MetricsSampler, Probe
 from tunelab.client.sender import Sender
 from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
@@ -29,10 +29,13 @@ def measure(
     progress: str | None = None,
     deadline: float | None = None,
     check: Callable[[], object] = lambda: None,
+    probe: Probe | None = None,
+    prompt_seed: int | None = None,
 ) -> Run:
     """`warm` says that this load has just run here, so only a new prefix needs a warm-up.
 
     `progress` is the caption of a progress bar. `check` is called often, and may raise to stop.
+    `probe` is sampled in place of /metrics. Runs with one `prompt_seed` send the same prompts.
     """
     parts = parts_of(load).values()
     reserve_descriptors(sum(map(_most_open, parts)))
@@ -50,7 +53,8 @@ def measure(
                 check()
                 bar.update(min(finished, total) - bar.n)
 
-            return run_blocking(_measure(endpoint, load, model, warm, on_done), on_tick, deadline)
+            work = _measure(endpoint, load, model, warm, on_done, probe, prompt_seed)
+            return run_blocking(work, on_tick, deadline)
     finally:
         gc.unfreeze()
 
@@ -69,24 +73,27 @@ async def _measure(
     model: str | None,
     warm: bool,
     on_done: Callable[[], object],
+    probe: Probe | None,
+    prompt_seed: int | None,
 ) -> Run:
     async with endpoint.session() as session:
         model = await endpoint.pick_model(session, model)
         senders = {}
-        for name, part in parts_of(load).items():
+        for number, (name, part) in enumerate(parts_of(load).items()):
+            seed = None if prompt_seed is None else prompt_seed + number
             sent = part.replace(warmup=0) if warm and not part.prefix_tokens else part
-            senders[name] = Sender(session, endpoint.base, model, sent)
+            senders[name] = Sender(session, endpoint.base, model, sent, seed)
             await senders[name].warm_up()
         provenance = Provenance("measured", model, url=endpoint.base)
-        run = await _timed(session, endpoint, senders, load, provenance, on_done)
+        sampler = partial(MetricsSampler, session, endpoint.base, probe)
+        run = await _timed(sampler(), senders, load, provenance, on_done)
         if any([await sender.needs_another_try() for sender in senders.values()]):
-            run = await _timed(session, endpoint, senders, load, provenance, on_done)
+            run = await _timed(sampler(), senders, load, provenance, on_done)
         return run
 
 
 async def _timed(
-    session: aiohttp.ClientSession,
-    endpoint: Endpoint,
+    sampler: MetricsSampler,
     senders: dict[str, Sender],
     load: Load | Mix,
     provenance: Provenance,
@@ -94,7 +101,6 @@ async def _timed(
 ) -> Run:
     for sender in senders.values():
         sender.prepare()
-    sampler = MetricsSampler(session, endpoint.base)
     await sampler.sample()
     watch, start = LoopWatch(), perf_counter()
     async with asyncio.TaskGroup() as group:
@@ -107,11 +113,13 @@ async def _timed(
             monitor.cancel()
     await sampler.sample()
     rows = [{"part": name, **row} for name, sender in senders.items() for row in sender.rows(start)]
+    valid = [each for sender in senders.values() for each in sender.validity()]
     return Run(
         table=pd.DataFrame(rows).astype({"input_tokens": float}),
         metrics=sampler.table(start),
         load=load,
         provenance=provenance,
         client=health,
+        valid_share=sum(valid) / len(valid) if valid else None,
         notes=tuple(dict.fromkeys(note for sender in senders.values() for note in sender.notes())),
     )

@@ -9,8 +9,8 @@ from typing import Any
 import aiohttp
 import numpy as np
 
-from tunelab.client.events import Reply, parse
-from tunelab.client.prompts import Dialect, Prompts, dialects
+from tunelab.client.events import Reply, follows_schema, parse, text_of
+from tunelab.client.prompts import Dialect, Prompts, dialects, with_history
 from tunelab.client.stream import RawReply, send
 from tunelab.specs.load import Load
 from tunelab.specs.schedule import Planned, plan, plan_warmup
@@ -23,9 +23,11 @@ _UNPARSED_READS = 500_000  # about 200 MB; past it, the oldest replies are parse
 class Sender:
     """One part of a mix: `warm_up`, `prepare`, `send_all`, then `rows`."""
 
-    def __init__(self, session: aiohttp.ClientSession, base: str, model: str, load: Load) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, base: str, model: str, load: Load, seed: int | None
+    ) -> None:
         self._session, self._url, self._load = session, base + _ROUTES[load.api], load
-        self._prompts = Prompts(load, model)
+        self._prompts = Prompts(load, model, seed)
         self._dialects = dialects(load)
         self._plan = plan(load)
         self._bodies: list[bytes] = []
@@ -34,6 +36,7 @@ class Sender:
         self._unparsed: deque[tuple[int, RawReply]] = deque()
         self._unparsed_reads = 0
         self._notes: list[str] = []
+        self._valid: dict[int, bool] = {}
 
     async def warm_up(self) -> None:
         """Same shape and prefix, other prompts. It also finds the dialect that the server takes."""
@@ -62,39 +65,54 @@ class Sender:
         for _ in range(min(self._load.concurrency or len(self._plan), len(self._plan))):
             free.put_nowait(start)
 
-        async def one(index: int) -> None:
-            raw = await send(self._session, self._url, self._bodies[index], self._load.timeout)
+        async def converse(index: int) -> None:
+            """One request, or all the turns of a conversation, which keeps its slot."""
+            body = self._bodies[index]
+            while True:
+                raw = await send(self._session, self._url, body, self._load.timeout)
+                self._unparsed.append((index, raw))
+                self._unparsed_reads += len(raw.reads)
+                on_done()
+                if (index := index + 1) == len(self._plan) or not self._plan[index].follows:
+                    break
+                self._ready[index] = raw.ended
+                body = with_history(self._bodies[index], body, text_of(raw))
             free.put_nowait(raw.ended)
-            self._unparsed.append((index, raw))
-            self._unparsed_reads += len(raw.reads)
             self._parse_down_to(_UNPARSED_READS)
-            on_done()
 
         async with asyncio.TaskGroup() as group:
-            for index, planned in enumerate(self._plan):
+            for index in range(0, len(self._plan), self._load.turns):
+                planned = self._plan[index]
                 due = start + (self._load.delay if planned.at_s is None else planned.at_s)
                 while (left := due - perf_counter()) > 0:  # timers round to a millisecond
                     await asyncio.sleep(left)
                 self._ready[index] = max(due, await free.get())
-                group.create_task(one(index))
+                group.create_task(converse(index))
                 await asyncio.sleep(0)  # lets this request leave before the next one's clock starts
 
     def notes(self) -> list[str]:
         return self._notes
+
+    def validity(self) -> list[bool]:
+        """Whether each completed reply follows the load's schema; empty if it has none."""
+        self._parse_down_to(0)
+        return [ok for index, ok in self._valid.items() if not self._replies[index][0].failure]
 
     def rows(self, start: float) -> list[dict[str, Any]]:
         def since(times: Any) -> Any:
             return np.rint((np.asarray(times) - start) * 1e6) / 1e6
 
         self._parse_down_to(0)
-        rows = []
+        rows, history = [], 0
         for index, reply in ((i, r) for i in sorted(self._replies) for r in self._replies[i]):
             planned, ready = self._plan[index], self._ready[index]
+            prompt_tokens = planned.input_tokens + history * planned.follows
+            history = prompt_tokens + reply.output_tokens
             rows.append(
                 {
                     "failure": reply.failure,
                     "error": reply.error,
-                    "target_input_tokens": planned.input_tokens,
+                    "target_input_tokens": prompt_tokens,
                     "target_output_tokens": planned.output_tokens,
                     "input_tokens": np.nan if reply.input_tokens is None else reply.input_tokens,
                     "output_tokens": reply.output_tokens,
@@ -133,3 +151,5 @@ class Sender:
             self._unparsed_reads -= len(raw.reads)
             choices = range(self._load.n) if self._load.n > 1 else [None]
             self._replies[index] = [parse(raw, choice) for choice in choices]
+            if self._load.json_schema is not None:
+                self._valid[index] = follows_schema(raw, self._load.json_schema)

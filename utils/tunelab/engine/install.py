@@ -10,14 +10,16 @@ import sys
 import tempfile
 import tomllib
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import psutil
 from tqdm.auto import tqdm
 
-from tunelab.engine.installed import FINISHED_MARK, Engine, environment_dir
+from tunelab.engine import llama_cpp
+from tunelab.engine.installed import FINISHED_MARK, RAY_MARK, Engine, environment_dir
 from tunelab.engine.processes import Guarded
 from tunelab.errors import EngineError
 from tunelab.paths import DATA
@@ -40,13 +42,51 @@ def install(release: Release, machine: Machine) -> Engine:
             f"engines there). Version {release.version} needs an NVIDIA GPU, or a `vllm` on PATH."
         )
     home = environment_dir(release)
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with (home.parent / f"{home.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a second installer waits, then finds it done
+    with _locked(home):
         if not (home / FINISHED_MARK).exists():
             shutil.rmtree(home, ignore_errors=True)
             _Installer(release, machine, home).run()
     return Engine(release, home / "bin/vllm")
+
+
+def add_ray(release: Release, machine: Machine) -> None:
+    if not (pins := DATA / "engines" / f"{release.version}-ray.txt").exists():
+        raise EngineError(f"Ray is pinned for vLLM {COURSE_VERSION} only, not {release.version}.")
+    with _locked(home := environment_dir(release)):
+        if not (home / RAY_MARK).exists():
+            installer = _Installer(release, machine, home)
+            installer._pip("Installing Ray Serve", "--no-deps", "-r", str(pins))
+            installer.log.replace(home / RAY_MARK)
+
+
+def add_llama_cpp() -> None:
+    with _locked(home := llama_cpp.home()):
+        if not (home / FINISHED_MARK).exists():
+            _conda("Installing llama.cpp from conda-forge", [llama_cpp.PACKAGE], home)
+            (home / FINISHED_MARK).write_text(llama_cpp.PACKAGE, encoding="utf-8")
+
+
+@contextmanager
+def _locked(home: Path) -> Iterator[None]:
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with (home.parent / f"{home.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second installer waits, then finds it done
+        yield
+
+
+def _conda(title: str, specs: list[str], home: Path) -> None:
+    import rattler  # installed on Linux only
+
+    async def create() -> None:
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=virtual)
+        await rattler.install(records, home)
+
+    tqdm.write(title, sys.stderr)
+    try:
+        asyncio.run(create())
+    except Exception as error:  # rattler's errors share no base class
+        raise EngineError(f"{title} failed: {error}") from None
 
 
 class _Installer:
@@ -63,7 +103,8 @@ class _Installer:
             self._pip(f"Installing vLLM {self.release.version} (several GB)", *wanted)
         else:
             recipe = tomllib.loads(self.pins.with_suffix(".toml").read_text(encoding="utf-8"))
-            self._conda(recipe["conda"])
+            title = "Installing Python, PyTorch and a compiler from conda-forge (2.6 GB)"
+            _conda(title, recipe["conda"], self.home)
             self._pip("Installing vLLM's dependencies", "--no-deps", "-r", str(self.pins))
             self._pip("Installing vLLM", "--no-deps", str(self._cpu_wheel(recipe)))
         check = "import vllm.entrypoints.openai.api_server"
@@ -73,22 +114,6 @@ class _Installer:
 
     def _pip(self, title: str, *what: str) -> None:
         self._step(title, [*_UV, "pip", "install", "-p", self.python, *what])
-
-    def _conda(self, specs: list[str]) -> None:
-        import rattler  # installed on Linux only
-
-        async def create() -> None:
-            virtual = rattler.VirtualPackage.detect()
-            records = await rattler.solve(["conda-forge"], specs, virtual_packages=virtual)
-            await rattler.install(records, self.home)
-
-        tqdm.write(
-            "Installing Python, PyTorch and a compiler from conda-forge (2.6 GB)", sys.stderr
-        )
-        try:
-            asyncio.run(create())
-        except Exception as error:  # rattler's errors share no base class
-            raise EngineError(f"Installing from conda-forge failed: {error}") from None
 
     def _cpu_wheel(self, recipe: Mapping[str, Any]) -> Path:
         """Kept beside the environments, so that a reinstall does not compile again."""

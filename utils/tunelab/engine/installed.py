@@ -11,6 +11,7 @@ from tunelab.paths import cache_dir
 from tunelab.specs.versions import COURSE_VERSION, Release
 
 FINISHED_MARK = "installed.txt"  # written last; lists the environment's packages
+RAY_MARK = "ray-installed.txt"
 ON_PATH = "path"
 
 
@@ -24,7 +25,7 @@ class Engine:
         """The interpreter of the engine's own environment."""
         if not (python := self.executable.resolve().with_name("python")).exists():
             raise EngineError(
-                f"An offline run needs the engine's Python, and there is none beside "
+                f"This run needs the engine's Python, and there is none beside "
                 f"{self.executable}. Run `tunelab engine install {self.release.version}`."
             )
         return python

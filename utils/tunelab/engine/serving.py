@@ -5,6 +5,7 @@ import socket
 import tempfile
 import time
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
 
 from tunelab import offline
@@ -42,13 +43,13 @@ class Serving:
         self.server = server = preflight.adapt(server, machine, engine.release)
         arguments = server._arguments(engine.release)
         arguments += [] if server.offline else engine.release.quiet_flags
-        port = _claim_port(port)
+        port = claim_port(port)
         arguments += ["--host", HOST, "--port", str(port)]
         self.url = f"http://{HOST}:{port}"
         self.model = server._source()
         self._workers: list[int] = []
         began = time.monotonic()
-        self._process = _start(server, engine, machine, arguments)
+        self._process = self._start(engine, machine, arguments)
         try:
             self._wait_until_ready(deadline or began + STARTUP_LIMIT_S)
             output = self._process.output()
@@ -82,8 +83,29 @@ class Serving:
         if pid := self._crashed_worker():
             raise EngineError(f"vLLM's process {pid} crashed. The log: {self._process.log}")
 
+    def probe(self, kill_after: float | None) -> Callable[[], dict[str, float]] | None:
+        """What to sample during a run, if not /metrics."""
+        return None
+
     def stop(self) -> None:
         self._process.stop()
+
+    def _start(self, engine: Engine, machine: Machine, arguments: list[str]) -> Guarded:
+        server, cwd = self.server, None
+        if server.random_weights and server.shape:
+            cwd = cache_dir()  # so that the command and the log name the folder by a relative path
+            fp8 = server.quantization == "fp8"
+            write_model_folder(cwd / server._source(), server.shape, fp8=fp8)
+        variables = preflight.variables(server, machine, engine.release)
+        raise_descriptor_limit()  # the server inherits it
+        command = [*map(str, self._program(engine, machine, variables)), *arguments]
+        return Guarded(command, variables, new_log(), cwd)
+
+    def _program(self, engine: Engine, machine: Machine, variables: dict[str, str]) -> list[object]:
+        # -P keeps the script's neighbours, such as our `memory`, from hiding the engine's modules.
+        if self.server.offline:
+            return [engine.python, "-P", offline.__file__]
+        return [engine.executable, "serve"]
 
     def _crashed_worker(self) -> int | None:
         return next(filter(crashed, self._workers), None)
@@ -103,34 +125,27 @@ class Serving:
         raise EngineError(f"vLLM exited while starting.\n{cause}\nIts log: {self._process.log}")
 
     def _served_models(self) -> list[str] | None:
-        request = urllib.request.Request(f"{self.url}/v1/models", headers=auth_headers())
-        try:
-            with _NO_PROXY.open(request, timeout=2) as response:
-                return [model["id"] for model in json.load(response)["data"]]
-        except (OSError, ValueError, LookupError):
-            return None
+        return served_models(self.url)
 
 
-def _start(server: Server, engine: Engine, machine: Machine, arguments: list[str]) -> Guarded:
-    logs, cwd = cache_dir() / "logs", None
-    logs.mkdir(parents=True, exist_ok=True)
-    if server.random_weights and server.shape:
-        cwd = cache_dir()  # so that the command and the log name the folder by a relative path
-        write_model_folder(cwd / server._source(), server.shape, fp8=server.quantization == "fp8")
+def served_models(url: str) -> list[str] | None:
+    request = urllib.request.Request(f"{url}/v1/models", headers=auth_headers())
+    try:
+        with _NO_PROXY.open(request, timeout=2) as response:
+            return [model["id"] for model in json.load(response)["data"]]
+    except (OSError, ValueError, LookupError):
+        return None
+
+
+def new_log() -> Path:
+    (logs := cache_dir() / "logs").mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(
         prefix=time.strftime("%Y%m%d-%H%M%S-"), suffix=".log", dir=logs, delete=False
     ) as file:
-        log_path = Path(file.name)
-    variables = preflight.variables(server, machine, engine.release)
-    raise_descriptor_limit()  # the server inherits it
-    # -P keeps the script's neighbours, such as our `memory`, from hiding the engine's modules.
-    program = (
-        [engine.python, "-P", offline.__file__] if server.offline else [engine.executable, "serve"]
-    )
-    return Guarded([*map(str, program), *arguments], variables, log_path, cwd)
+        return Path(file.name)
 
 
-def _claim_port(port: int | None) -> int:
+def claim_port(port: int | None) -> int:
     """vLLM binds with SO_REUSEPORT, so on a taken port it would start and share the traffic."""
     with socket.socket() as probe:
         try:

@@ -19,12 +19,23 @@ class Start:
 
 @dataclass(frozen=True)
 class Measurement:
-    """Send a load. `fresh` asks for a server that has not yet seen a request."""
+    """Send a load. `fresh` asks for a server that has not yet seen a request.
+
+    With `beside_llama_cpp`, each repeat is a round in which llama.cpp gets the same requests.
+    `kill_after` is the seconds from when all of Ray's replicas run until one is killed.
+    """
 
     server: Server
     load: Load | Mix
     repeats: int = field(default=1, compare=False)
     fresh: bool = False
+    beside_llama_cpp: bool = False
+    kill_after: float | None = None
+
+    @property
+    def count(self) -> int:
+        """How many runs it makes."""
+        return self.repeats * (1 + self.beside_llama_cpp)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ def identity(experiment: Experiment) -> dict[str, Any]:
     }
     if isinstance(experiment, Measurement):
         facts |= {"load": load_to_dict(experiment.load, defaults=False), "fresh": experiment.fresh}
+        facts |= {k: v for k in ("beside_llama_cpp", "kill_after") if (v := getattr(experiment, k))}
     elif isinstance(experiment, Request):
         facts |= {"route": experiment.route, "body": json.loads(experiment.body)}
     result: dict[str, Any] = json.loads(json.dumps(facts))  # tuples become lists, as on disk

@@ -3,17 +3,15 @@
 It applies to built-in GPU-sized models only. A repository or a folder is served as given.
 """
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 from tunelab.engine.preflight import weights_gib
 from tunelab.errors import SettingsError
 from tunelab.specs.hardware import Machine
-from tunelab.specs.load import Length, Load, Mix, bounds, parts_of
+from tunelab.specs.load import Load, Mix, parts_of
 from tunelab.specs.models import built_in
 from tunelab.specs.server import Server
-from tunelab.specs.trace import Arrival, Trace
+from tunelab.specs.shrinking import divided, shrunk
 
 CPU_MODEL = "smollm2-135m"
 CPU_DIVISOR = 8
@@ -30,32 +28,8 @@ class Fitted:
     def load(self, load: Load | Mix) -> Load | Mix:
         if self.divisor == 1:
             return load
-        parts = {name: self._shrunk(part) for name, part in parts_of(load).items()}
+        parts = {name: shrunk(part, self.divisor) for name, part in parts_of(load).items()}
         return Mix(**parts) if isinstance(load, Mix) else parts[""]
-
-    def _shrunk(self, load: Load) -> Load:
-        if load.trace:
-            return self._thinned(load, load.trace)
-
-        def length(tokens: Length) -> Length:
-            shortest, longest = (math.ceil(end / self.divisor) for end in bounds(tokens))
-            return shortest if shortest == longest else (shortest, longest)
-
-        return load.replace(
-            input_tokens=length(load.input_tokens),
-            output_tokens=length(load.output_tokens),
-            prefix_tokens=load.prefix_tokens // self.divisor,
-            rate=load.rate and load.rate / self.divisor,
-            **_divided(load, self.divisor, "requests", "concurrency"),
-        )
-
-    def _thinned(self, load: Load, trace: Trace) -> Load:
-        arrivals = tuple(
-            Arrival(at, math.ceil(i / self.divisor), math.ceil(o / self.divisor), ids)
-            for at, i, o, ids in trace.arrivals[:: self.divisor]
-        )
-        smaller = Trace(trace.name, arrivals, math.ceil(trace.block_tokens / self.divisor))
-        return Load._replaying(smaller, load).replace(**_divided(load, self.divisor, "concurrency"))
 
 
 def fit(server: Server, machine: Machine, *, random_weights: bool = False) -> Fitted:
@@ -87,9 +61,9 @@ def _for_cpu(server: Server) -> Fitted:
     if server.one_rank_of > 1 or server.quantization:
         raise SettingsError("Rank shares and quantised weights need a GPU, and there is none here.")
     limits = ("max_model_len", "max_num_batched_tokens", "max_num_seqs")
-    smaller = _divided(server, CPU_DIVISOR, *limits)
+    smaller = divided(server, CPU_DIVISOR, *limits)
     # The pool holds (requests) x (tokens each), and both shrink.
-    smaller |= _divided(server, CPU_DIVISOR**2, "num_gpu_blocks_override")
+    smaller |= divided(server, CPU_DIVISOR**2, "num_gpu_blocks_override")
     notice = (
         f"There is no GPU, so {CPU_MODEL} runs in place of {server.model}, and every token count, "
         f"request count and rate is divided by {CPU_DIVISOR}. Each point runs once. The mechanisms "
@@ -97,7 +71,3 @@ def _for_cpu(server: Server) -> Fitted:
         "not carry over."
     )
     return Fitted(server.replace(model=CPU_MODEL, **smaller), CPU_DIVISOR, notice)
-
-
-def _divided(spec: Any, divisor: int, *names: str) -> dict[str, Any]:
-    return {name: math.ceil(v / divisor) for name in names if (v := getattr(spec, name))}

@@ -3,11 +3,15 @@
 import atexit
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from tunelab.client.endpoint import Endpoint
+from tunelab.client.rounds import Side, rounds
 from tunelab.client.runner import measure
+from tunelab.engine import replicas
 from tunelab.engine.installed import Engine, find_engine
+from tunelab.engine.llama_cpp import LlamaCpp
 from tunelab.engine.machine import detect
 from tunelab.engine.preflight import adapt
 from tunelab.engine.serving import Serving
@@ -15,6 +19,7 @@ from tunelab.errors import EngineError, SettingsError
 from tunelab.lab.experiments import Measurement
 from tunelab.results.run import Run
 from tunelab.specs.hardware import Machine
+from tunelab.specs.load import Load
 from tunelab.specs.server import Server
 
 
@@ -30,7 +35,9 @@ class Host:
         *,
         deadline: float | None = None,
         build: str | None = None,
+        ray_address: str | None = None,
     ) -> None:
+        self._ray_address = ray_address
         self.engine, self.machine, self.deadline, self.build = engine, machine, deadline, build
         self._engines = {None: engine, engine.release.version: engine}
         self._serving: Serving | None = None
@@ -42,6 +49,8 @@ class Host:
         release = self.engine_for(server).release
         adapted = adapt(server.replace(label=None), self.machine, release)
         adapted._arguments(release)
+        if adapted.replicas:
+            replicas.check(adapted, self.engine_for(server), self.machine, self._ray_address)
         return adapted
 
     def engine_for(self, server: Server) -> Engine:
@@ -63,7 +72,8 @@ class Host:
                 Host._last.stop()
             Host._last = self
             print(f"Starting {adapted.command(engine.release.version)}", flush=True)
-            self._serving = Serving(
+            ray = partial(replicas.RayServing, address=self._ray_address)
+            self._serving = (ray if adapted.replicas else Serving)(
                 adapted,
                 engine,
                 self.machine,
@@ -82,6 +92,9 @@ class Host:
         return serving
 
     def measure(self, experiment: Measurement, *, progress: bool = True) -> Iterator[Run]:
+        if experiment.beside_llama_cpp:
+            yield from self._beside_llama_cpp(experiment, progress)
+            return
         server, previous = experiment.server, None
         for repeat in range(1, experiment.repeats + 1):
             serving = self.use(server, fresh=experiment.fresh)
@@ -92,11 +105,20 @@ class Host:
                 progress=f"{server.name}, run {repeat} of {experiment.repeats}" * progress,
                 deadline=self.deadline,
                 check=serving.check_workers,
+                probe=serving.probe(experiment.kill_after),
             )
             previous = serving
-            provenance = replace(serving.launch.provenance, date=run.provenance.date)
-            label = serving.launch.settings.engine.upper()
-            yield replace(run, provenance=provenance, server=serving.server, label=label)
+            yield _made_by(serving, run, serving.launch.settings.engine.upper())
+
+    def _beside_llama_cpp(self, experiment: Measurement, progress: bool) -> Iterator[Run]:
+        serving, load = self.use(experiment.server), experiment.load
+        assert isinstance(load, Load)
+        engine = self.engine_for(serving.server)
+        with LlamaCpp(serving.server, load, engine, self.machine) as other:
+            a, b = Side(Endpoint(other.url), "llama.cpp"), Side(Endpoint(serving.url), "vLLM")
+            for run in rounds(a, b, load, experiment.repeats, progress, self.deadline):
+                theirs = replace(run, provenance=other.provenance)
+                yield theirs if run.label == a.label else _made_by(serving, run, b.label)
 
     def pids(self) -> list[int]:
         return self._serving.pids() if self._serving else []
@@ -107,9 +129,14 @@ class Host:
             self._serving = None
 
 
-def local_host(vllm_version: str | None) -> Host:
+def _made_by(serving: Serving, run: Run, label: str) -> Run:
+    provenance = replace(serving.launch.provenance, date=run.provenance.date)
+    return replace(run, provenance=provenance, server=serving.server, label=label)
+
+
+def local_host(vllm_version: str | None, ray_address: str | None = None) -> Host:
     """This machine with an installed engine, or the reason why it cannot serve."""
     machine = detect()
     if reason := machine.cannot_serve():
         raise EngineError(reason)
-    return Host(find_engine(machine.device, vllm_version), machine)
+    return Host(find_engine(machine.device, vllm_version), machine, ray_address=ray_address)

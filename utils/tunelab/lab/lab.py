@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import fields, replace
-from itertools import product
+from itertools import chain, product
 from typing import Any, Self
 
 from tunelab.client.endpoint import Endpoint
@@ -14,12 +14,14 @@ from tunelab.lab.host import local_host
 from tunelab.lab.recordings import Recordings
 from tunelab.lab.targets import Live, Recorded, Simulated, Target, Url
 from tunelab.paths import recordings_dir
+from tunelab.results.comparison import Comparison
+from tunelab.results.goal import Goal
 from tunelab.results.launch import Launch
 from tunelab.results.run import Run
 from tunelab.results.runs import Runs
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.server import Server
-from tunelab.specs.values import one_of, whole
+from tunelab.specs.values import one_of, positive, whole
 from tunelab.specs.versions import COURSE_VERSION
 
 
@@ -30,7 +32,8 @@ class Lab:
     or TUNELAB_MODEL. On the live target, `vllm_version` is an installed release or "path", and
     `weights` is "real" or "random". On a URL, `model` picks one of the server's models. The
     simulated target takes any `vllm_version`, and a `gpu` as `simulate` does. With
-    `simulate=False`, a sweep that is neither measured nor recorded returns no runs.
+    `simulate=False`, a sweep that is neither measured nor recorded returns no runs. With a
+    `ray_address`, live servers that have `replicas` are deployed on that cluster.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Lab:
         model: str | None = None,
         gpu: str = "h100",
         simulate: bool = True,
+        ray_address: str | None = None,
     ) -> None:
         self._simulate = simulate
         self._warned: set[str] = set()
@@ -59,6 +63,7 @@ class Lab:
             weights or os.environ.get("TUNELAB_WEIGHTS") or "real",
             model or os.environ.get("TUNELAB_MODEL"),
             gpu,
+            ray_address,
         )
 
     def __repr__(self) -> str:
@@ -109,19 +114,27 @@ class Lab:
         *,
         repeats: int | None = None,
         fresh: bool = False,
+        kill_replica_after: float | None = None,
         **varied: Iterable[Any],
     ) -> Runs:
         """Run every load on every server, for each value of the `Load` fields in `varied`.
 
         Each point runs three times, or once on a CPU, unless `repeats` says otherwise. `fresh`
         restarts the server before each run. An interrupted sweep goes on where it stopped.
+        `kill_replica_after` kills one of Ray's replicas, that many seconds after all are running.
         """
+        servers = _listed(servers, Server)
+        if kill_replica_after is not None and not all(server.replicas for server in servers):
+            raise SettingsError("kill_replica_after needs servers that have replicas.")
         experiments = self._target.experiments(
-            _listed(servers, Server),
+            servers,
             _varied(_listed(loads, Load, Mix), varied),
             None if repeats is None else whole("repeats", repeats),
-            fresh,
+            fresh or kill_replica_after is not None,
         )
+        if kill_replica_after is not None:
+            seconds = positive("kill_replica_after", kill_replica_after)
+            experiments = [replace(each, kill_after=seconds) for each in experiments]
         if not self._simulate and (lacking := list(filter(self._target.lacks, experiments))):
             print(_not_recorded(lacking))
             return Runs()
@@ -134,6 +147,21 @@ class Lab:
                 print(f"{kept} finished runs are in lab.finished. Run the sweep again to go on.")
             raise
         return Runs(run for each in experiments for run in self._kept.pop(each)[: each.repeats])
+
+    def compare_with_llama_cpp(
+        self, server: Server, load: Load, *, users: Iterable[int], goal: Goal, repeats: int = 3
+    ) -> Comparison:
+        """As `compare`, with llama.cpp's server as A and this server as B, on the same model."""
+        try:
+            self._target.check_llama_cpp(server)
+            target = self._target
+        except SettingsError as reason:
+            print(f"{reason}\nThe recordings are shown instead.")
+            target = Recorded(Recordings(recordings_dir()))
+        loads = _varied([load], {"concurrency": users})
+        experiments = target.experiments([server], loads, whole("repeats", repeats, 2), False)
+        rounds = (target.runs(replace(each, beside_llama_cpp=True)) for each in experiments)
+        return Comparison(Runs(chain.from_iterable(rounds)), goal)
 
     def pids(self) -> list[int]:
         """The processes of the server that this lab has running."""
@@ -175,7 +203,12 @@ def _trouble(run: Run) -> tuple[int, int]:
 
 
 def _open(
-    target: str, vllm_version: str | None, weights: str, model: str | None, gpu: str
+    target: str,
+    vllm_version: str | None,
+    weights: str,
+    model: str | None,
+    gpu: str,
+    ray_address: str | None,
 ) -> Target:
     one_of("weights", weights, ("real", "random"))
     recordings = Recordings(recordings_dir())
@@ -184,7 +217,7 @@ def _open(
     if target == "simulated":
         return Simulated(recordings, gpu, vllm_version or COURSE_VERSION)
     if target == "live":
-        return Live(local_host(vllm_version), random_weights=weights == "random")
+        return Live(local_host(vllm_version, ray_address), random_weights=weights == "random")
     if "://" not in str(target):
         raise SettingsError(
             'The target is "simulated", "recorded", "live" or a URL like http://127.0.0.1:8000, '

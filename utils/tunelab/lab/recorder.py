@@ -19,6 +19,7 @@ from tunelab.results.run import Run
 from tunelab.specs.server import Server
 
 _REQUEST_TIMEOUT_S = 600
+_CPU_VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 @dataclass
@@ -30,7 +31,8 @@ class Report:
 
 def device_for(server: Server) -> str:
     """CPU-sized models are recorded on a CPU with real weights, all others on a GPU."""
-    return "cpu" if server.shape and server.shape.cpu_sized else "gpu"
+    small = server.shape.cpu_sized if server.shape else server.model == _CPU_VISION_MODEL
+    return "cpu" if small else "gpu"
 
 
 def missing(
@@ -113,7 +115,7 @@ def _record_one(experiment: Experiment, served: Server, recordings: Recordings, 
         recordings.save(experiment, _exchange(experiment, host.use(served), host.deadline))
     else:
         runs = host.measure(replace(experiment, server=served), progress=False)
-        recordings.save(experiment, [_whole(run) for run in runs])
+        recordings.save(experiment, list(runs if experiment.kill_after else map(_whole, runs)))
 
 
 def _whole(run: Run) -> Run:

@@ -45,7 +45,7 @@ class Recordings:
         if not path.exists():
             return False
         return not isinstance(experiment, Measurement) or (
-            _header(path)["repeats"] >= experiment.repeats
+            _header(path)["repeats"] >= experiment.count
         )
 
     def gpu_setup(self) -> tuple[str, str] | None:
@@ -68,12 +68,12 @@ class Recordings:
 
     def runs(self, experiment: Measurement) -> list[Run]:
         runs = list(read_runs(self._existing(experiment)))
-        if len(runs) < experiment.repeats:
+        if (there := len(runs) * experiment.repeats // experiment.count) < experiment.repeats:
             raise NoRecordingError(
-                f"This experiment was recorded {len(runs)} times, not {experiment.repeats}. "
-                f"Use repeats={len(runs)}, or the live target."
+                f"This experiment was recorded {there} times, not {experiment.repeats}. "
+                f"Use repeats={there}, or the live target."
             )
-        return runs[: experiment.repeats]
+        return runs[: experiment.count]
 
     def save(self, experiment: Experiment, result: Launch | Exchange | list[Run]) -> None:
         path, header = self.path(experiment), {"experiment": identity(experiment)}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
+from tunelab.engine import llama_cpp
 from tunelab.engine.preflight import check_load
 from tunelab.errors import NoRecordingError, SettingsError, TunelabError
 from tunelab.lab import connection
@@ -53,6 +54,9 @@ class Target:
     def fit(self, server: Server) -> Server:
         """The server that would run here; raises if none can."""
         return server
+
+    def check_llama_cpp(self, server: Server) -> None:
+        """Raises if this target cannot set llama.cpp beside the server."""
 
     def is_running(self, server: Server) -> bool:
         return False
@@ -105,6 +109,9 @@ class Simulated(Recorded):
     def __str__(self) -> str:
         return f"simulated: vLLM {self._version} on {self._gpu}"
 
+    def check_llama_cpp(self, server: Server) -> None:
+        raise SettingsError("The simulator does not model llama.cpp.")
+
     def runs(self, experiment: Measurement) -> Iterator[Run]:
         yield simulate(
             experiment.server, experiment.load, gpu=self._gpu, vllm_version=self._version
@@ -146,6 +153,9 @@ class Live(Target):
     def fit(self, server: Server) -> Server:
         return self._fitted(server).server
 
+    def check_llama_cpp(self, server: Server) -> None:
+        llama_cpp.check(self.fit(server))
+
     def is_running(self, server: Server) -> bool:
         return self._host.is_running(server)
 
@@ -177,7 +187,7 @@ class Url(Recorded):
     def __init__(self, endpoint: Endpoint, model: str | None, recordings: Recordings) -> None:
         super().__init__(recordings)
         self._endpoint = endpoint
-        self._model = run_blocking(self._pick_model(model))
+        self._model = run_blocking(endpoint.find_model(model))
         self._stand_in = Server(self._model, "auto", label="endpoint")
 
     def __str__(self) -> str:
@@ -229,9 +239,8 @@ class Url(Recorded):
             raise SettingsError(f"Skipped on this endpoint. To run it:\n  {server.command()}")
         return server
 
-    async def _pick_model(self, model: str | None) -> str:
-        async with self._endpoint.session() as session:
-            return await self._endpoint.pick_model(session, model)
+    def check_llama_cpp(self, server: Server) -> None:
+        raise SettingsError("One URL is one server. For two, run `tunelab compare URL_A URL_B`.")
 
     def _skip(self, server: Server) -> None:
         print(
@@ -242,7 +251,8 @@ class Url(Recorded):
 def _can_simulate(experiment: Measurement) -> bool:
     """Not a cold start, a cache left by an earlier run, or a model that is recorded on a CPU."""
     reused = any(part.reuse_prompts for part in parts_of(experiment.load).values())
-    return not (experiment.fresh or reused) and device_for(experiment.server) == "gpu"
+    special = experiment.fresh or reused or experiment.beside_llama_cpp
+    return not special and device_for(experiment.server) == "gpu"
 
 
 def _is_plain(server: Server) -> bool:

@@ -31,8 +31,8 @@ def deploy(server: Server, gpu: GpuModel, release: Release) -> Deployment:
 
 
 def _check_modelled(server: Server, gpu: GpuModel, release: Release) -> None:
-    if server.offline:
-        raise SettingsError("The simulator models `vllm serve`, not an offline run.")
+    if server.offline or server.replicas:
+        raise SettingsError("The simulator models `vllm serve`, not an offline run or Ray Serve.")
     if server.extra_args:
         raise SettingsError(f"The simulator does not model {' '.join(server.extra_args)}.")
     if memory.bytes_per_value(server.dtype) != 2:

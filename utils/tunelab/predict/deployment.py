@@ -6,9 +6,10 @@ from functools import cached_property
 from tunelab import memory
 from tunelab.errors import SettingsError
 from tunelab.specs.gpus import GpuModel
-from tunelab.specs.load import Load, Mix, longest_request, parts_of
+from tunelab.specs.load import CHAT_FIELDS, Load, Mix, longest_request, parts_of
 from tunelab.specs.models import ModelShape
 from tunelab.specs.server import Server
+from tunelab.specs.values import non_default
 from tunelab.specs.versions import Release, Traits
 
 _RUNTIME_BYTES = 0.18 * memory.GIB  # outside PyTorch, as the H100's start-up logs show
@@ -106,8 +107,9 @@ class Deployment:
                 "The simulator has one reply for each request. vLLM schedules n replies as n "
                 "requests, so simulate that many, with prefix_tokens equal to input_tokens."
             )
-        if any(part.extra_body for part in parts):
-            raise SettingsError("The simulator does not model the fields of extra_body.")
+        for name in ("extra_body", *CHAT_FIELDS):
+            if any(name in non_default(part) for part in parts):
+                raise SettingsError(f"The simulator does not model a load's {name}.")
         longest = max(map(longest_request, parts))
         limit = min(self.max_model_len, self.num_usable_blocks * self.block_size + 1)
         if longest > limit:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from tunelab.specs.load import parts_of
+from tunelab.specs.load import Load, parts_of
 
 if TYPE_CHECKING:
     from tunelab.results.run import Run
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 LONG_STALL_S = 0.2  # opening a few hundred connections at once takes less
 STALLED_SHARE = 0.1
 PROMPT_TOLERANCE = 0.02  # a server may add a start token to the ids we send
+TEMPLATE_TOKENS, TURN_TOKENS = 48, 16  # a chat template's own system message, and its role marks
 PACKED_CHUNKS = 1.05  # tokens per chunk; vLLM merges a few when its API process is busy
 NOTABLE_WAIT_MS = 10
 
@@ -22,7 +24,16 @@ NOTABLE_WAIT_MS = 10
 def cautions(run: Run) -> list[str]:
     done = run.requests[run.requests.failure == ""]
     packing = _packing(done) if run._streamed else ()
-    return [*run.notes, *_failures(run), *_lengths(run, done), *packing, *_client(run, done)]
+    found = (_failures(run), _lengths(run, done), _schema(run), packing, _client(run, done))
+    return [*run.notes, *(warning for each in found for warning in each)]
+
+
+def _schema(run: Run) -> Iterator[str]:
+    if run.valid_share is not None and run.valid_share < 1:
+        yield (
+            f"Only {run.valid_share:.1%} of the replies follow the JSON schema. The server ignored "
+            "it, or output_tokens cut them short."
+        )
 
 
 def _failures(run: Run) -> Iterator[str]:
@@ -48,22 +59,34 @@ def _lengths(run: Run, done: pd.DataFrame) -> Iterator[str]:
             "The server reported no token usage, so each chunk was counted as one token and "
             "prompt lengths are unknown."
         )
-    off = (done.input_tokens - done.target_input_tokens).abs()
-    if len(wrong := done[off > 1 + PROMPT_TOLERANCE * done.target_input_tokens]):
+    parts = parts_of(run.load)
+    loads = done.part.map(lambda name: parts.get(name, run.load))  # `only` keeps a part's name
+    added = loads.map(_added_tokens)
+    off = done.input_tokens - done.target_input_tokens
+    allowed = 1 + PROMPT_TOLERANCE * done.target_input_tokens
+    if len(wrong := done[(off > allowed + added.astype(float)) | (off < -allowed)]):
         yield (
             f"Prompt length mismatch in {len(wrong)} requests: asked for "
             f"{wrong.target_input_tokens.mean():.0f} tokens on average, the server counted "
             f"{wrong.input_tokens.mean():.0f}."
         )
-    if len(short := done[done.output_tokens < done.target_output_tokens]):
+    forced = loads.map(lambda load: load.json_schema is None).astype(bool)
+    if len(short := done[forced & (done.output_tokens < done.target_output_tokens)]):
         cause = "the server may not honour ignore_eos"
-        if any(part.n > 1 for part in parts_of(run.load).values()):
+        if any(part.n > 1 for part in parts.values()):
             cause = "with n above 1, V0 in vLLM 0.9.2 can leave a token out of a stream"
         yield (
             f"{len(short)} replies came back short ({short.output_tokens.mean():.0f} of "
             f"{short.target_output_tokens.mean():.0f} tokens on average): {cause}. "
             "Rates use the real counts."
         )
+
+
+def _added_tokens(load: Load) -> float:
+    """The most that a server may rightly add to a prompt."""
+    if load.api != "chat":
+        return 0
+    return math.inf if load.images else TEMPLATE_TOKENS + TURN_TOKENS * (load.turns - 1)
 
 
 def _packing(done: pd.DataFrame) -> Iterator[str]:

@@ -42,7 +42,7 @@ class Provenance:
     driver: str | None = None
     host: str | None = None
     random_weights: bool | None = None
-    build: str | None = None  # how the engine differs from the stock release
+    build: str | None = None  # how the engine differs from the stock release, or one not vLLM
     command: str | None = None
     settings: Settings | None = None
     date: str = field(default_factory=_now)
@@ -52,10 +52,11 @@ class Provenance:
 
     def __str__(self) -> str:
         engine = self.settings and f"vLLM {self.settings.vllm_version}"
+        engine = f"{engine} ({self.build})" if engine and self.build else engine or self.build
         weights = {True: "random weights", False: "real weights", None: None}[self.random_weights]
         facts = [
             self.hardware or self.url,
-            f"{engine} ({self.build})" if self.build else engine,
+            engine,
             self.model,
             weights,
             self.accuracy,

@@ -39,6 +39,7 @@ class Run:
     label: str = "endpoint"
     client: ClientHealth = ClientHealth()
     notes: tuple[str, ...] = ()  # what the client saw that the table cannot show
+    valid_share: float | None = None  # of the completed replies to a load with a json_schema
 
     def __repr__(self) -> str:
         return f"<Run of {len(self.table)} requests on {self.label} [{self.provenance}]>"

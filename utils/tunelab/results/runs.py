@@ -19,7 +19,7 @@ from tunelab.specs.values import positive
 
 HEADLINE = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "p99_itl_ms", "mean_e2el_ms")
 DRIFT = 0.15  # how far one of our servers moved on its own (lesson 02)
-_MORE_IS_BETTER = ("throughput", "goodput", "completed", "rate")
+_MORE_IS_BETTER = ("throughput", "goodput", "completed", "rate", "share")
 _QUANTILE = 0.975  # two-sided 95%
 
 
@@ -119,16 +119,10 @@ class Runs:
         A change counts if it is larger than `noise`, a share, and its interval leaves out 1.
         It is the `same` only if all of its interval is within `noise`, and otherwise `unclear`.
         """
-        bound = 1 + (0 if noise == 0 else positive("noise", noise))
         tables = {}
         for metric in metrics or HEADLINE:
             table = self.ratio(metric, server, over=over)
-            low, high = table.low.fillna(table.ratio), table.high.fillna(table.ratio)
-            rose, fell = (table.ratio > bound) & (low > 1), (table.ratio < 1 / bound) & (high < 1)
-            gained, lost = (rose, fell) if metric.endswith(_MORE_IS_BETTER) else (fell, rose)
-            level = (low >= 1 / bound) & (high <= bound)
-            verdict = np.select([gained, lost, level], ["better", "worse", "same"], "unclear")
-            table.insert(3, "verdict", verdict)
+            table.insert(3, "verdict", judged(table, metric, noise))
             tables[metric] = table
         return pd.concat(tables, names=["metric"])
 
@@ -151,6 +145,16 @@ class Runs:
         shown = [n for n in names if n == "server" or _differs(n, facts)]
         points = [{name: fact.get(name) for name in shown} for fact in facts]
         return list(zip(points, groups.values(), strict=True))
+
+
+def judged(table: pd.DataFrame, metric: str, noise: float) -> np.ndarray:
+    """The verdict on each row's `ratio`, whose interval runs from `low` to `high`."""
+    bound = 1 + (0 if noise == 0 else positive("noise", noise))
+    low, high = table.low.fillna(table.ratio), table.high.fillna(table.ratio)
+    rose, fell = (table.ratio > bound) & (low > 1), (table.ratio < 1 / bound) & (high < 1)
+    gained, lost = (rose, fell) if metric.endswith(_MORE_IS_BETTER) else (fell, rose)
+    level = (low >= 1 / bound) & (high <= bound)
+    return np.select([gained, lost, level], ["better", "worse", "same"], "unclear")
 
 
 def mean_interval(values: np.ndarray) -> dict[str, float]:

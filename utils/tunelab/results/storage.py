@@ -123,6 +123,7 @@ def _to_row(run: Run) -> dict[str, Any]:
         "provenance": asdict(run.provenance),
         "client": asdict(run.client),
         "notes": run.notes,
+        "valid_share": run.valid_share,
         "metrics": run.metrics.astype(object).where(run.metrics.notna(), None).to_dict("list"),
     }
     table = run.table.assign(**{f"{t}_us": _microseconds(run.table[f"{t}_s"]) for t in _TIMES})
@@ -159,4 +160,5 @@ def _from_row(file: pa.Table, index: int) -> Run:
         label=about["label"],
         client=ClientHealth(**about["client"]),
         notes=tuple(about["notes"]),
+        valid_share=about.get("valid_share"),
     )

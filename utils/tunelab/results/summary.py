@@ -68,6 +68,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "achieved_rate": (len(requests) - 1) / sending if sending else None,
         "prefix_cache_hit_rate": hits / queries if queries and hits is not None else None,
         "preemptions": _growth(run.metrics, "preemptions"),
+        "valid_share": run.valid_share,
         "failures": {kind: int(n) for kind, n in requests.failure.value_counts().items() if kind},
         "origin": run.provenance.origin,
         "warnings": cautions(run),

@@ -6,12 +6,22 @@ from typing import Any
 
 from tunelab.errors import SettingsError
 from tunelab.specs.trace import Trace
-from tunelab.specs.values import call_text, json_object, non_default, one_of, positive, whole
+from tunelab.specs.values import (
+    call_text,
+    json_object,
+    non_default,
+    one_of,
+    positive,
+    whole,
+    whole_or_range,
+)
 
 Length = int | tuple[int, int]
 
 MAX_REQUESTS = 1_000_000
 MAX_PROMPT_TOKENS = 500_000_000  # in one load: prompts are built before the clock starts
+CHAT_FIELDS = ("turns", "images", "json_schema")
+_IMAGE_TOKENS = 1000  # what an image counts towards that limit
 _ROUNDS = 2  # requests per user, when `requests` is not given
 _OWN_FIELDS = ("model", "prompt", "messages", "max_tokens", "n", "stream", "stream_options")
 _SECONDS = 5  # of arrivals, when `requests` is not given
@@ -31,6 +41,9 @@ class Load:
     `delay` holds the load back, and `timeout` bounds each request, both in seconds.
     `n` asks for that many replies to each prompt, and each then counts as a request in the results.
     `extra_body` holds further fields of each request, such as `top_p`.
+    These need the chat `api`: `turns` makes conversations, whose later prompts carry the real
+    history and a new message; `images` adds that many new pictures to each prompt; `json_schema`
+    asks for replies that follow it, and checks them.
     `trace` is set by `read_trace`, and then gives the arrivals and lengths.
     """
 
@@ -50,19 +63,24 @@ class Load:
     timeout: float = 600.0
     n: int = 1
     extra_body: dict[str, Any] | None = None
+    turns: int = 1
+    images: int = 0
+    json_schema: dict[str, Any] | None = None
     trace: Trace | None = None
 
     def __post_init__(self) -> None:
         clean: dict[str, Any] = {
-            "input_tokens": _length("input_tokens", self.input_tokens),
-            "output_tokens": _length("output_tokens", self.output_tokens),
+            "input_tokens": whole_or_range("input_tokens", self.input_tokens),
+            "output_tokens": whole_or_range("output_tokens", self.output_tokens),
             "timeout": positive("timeout", self.timeout),
             "delay": 0.0 if self.delay == 0 else positive("delay", self.delay),
             "rate": None if self.rate in (None, math.inf) else positive("rate", self.rate),
             "n": whole("n", self.n),
             "extra_body": _extra_body(self.extra_body),
+            "turns": whole("turns", self.turns),
+            "json_schema": _schema(self.json_schema),
         }
-        for name in ("prefix_tokens", "warmup", "seed"):
+        for name in ("prefix_tokens", "warmup", "seed", "images"):
             clean[name] = whole(name, getattr(self, name), least=0)
         for name in ("requests", "concurrency"):
             if getattr(self, name) is not None:
@@ -76,8 +94,9 @@ class Load:
                 f"input_tokens includes the shared prefix, so prefix_tokens={self.prefix_tokens} "
                 f"cannot exceed it. Use prefix_tokens={shortest} or less, or longer prompts."
             )
+        self._check_chat()
         sent = self.count + self.warmup
-        tokens = sent * longest
+        tokens = sent * (longest + self.images * _IMAGE_TOKENS)
         if self.trace:
             self._check_replay(self.trace)
             tokens = sum(each.input_tokens for each in self.trace.arrivals) + self.warmup * longest
@@ -97,7 +116,9 @@ class Load:
             return len(self.trace.arrivals)
         if self.requests:
             return self.requests
-        return math.ceil(self.rate * _SECONDS) if self.rate else _ROUNDS * (self.concurrency or 1)
+        if self.rate:
+            return math.ceil(self.rate * _SECONDS)
+        return max(_ROUNDS, self.turns) * (self.concurrency or 1)
 
     def replace(self, **changes: Any) -> "Load":
         """A copy with some fields changed."""
@@ -107,8 +128,17 @@ class Load:
     def _replaying(cls, trace: Trace, like: "Load | None" = None) -> "Load":
         return replace(like or cls(1, 1), **_ranges(trace), trace=trace)
 
+    def _check_chat(self) -> None:
+        asked = [name for name in CHAT_FIELDS if name in non_default(self)]
+        if asked and (self.api != "chat" or self.n > 1):
+            raise SettingsError(f'{asked[0]} needs api="chat" and n=1.')
+        if self.turns > 1 and self.prefix_tokens == bounds(self.input_tokens)[0]:
+            raise SettingsError(
+                "A later turn adds input_tokens less prefix_tokens, which must be 1 or more."
+            )
+
     def _check_replay(self, trace: Trace) -> None:
-        fixed = _ranges(trace) | {"requests": None, "rate": None, "prefix_tokens": 0}
+        fixed = _ranges(trace) | {"requests": None, "rate": None, "prefix_tokens": 0, "turns": 1}
         if changed := [name for name, value in fixed.items() if getattr(self, name) != value]:
             raise SettingsError(
                 f"A trace gives its own arrivals and lengths, so {changed[0]} cannot be set. "
@@ -171,7 +201,20 @@ def longest_request(load: Load) -> int:
     """Prompt and reply together, in tokens."""
     if load.trace:
         return max(each.input_tokens + each.output_tokens for each in load.trace.arrivals)
-    return bounds(load.input_tokens)[1] + bounds(load.output_tokens)[1]
+    turn = bounds(load.input_tokens)[1] + bounds(load.output_tokens)[1] - load.prefix_tokens
+    return load.prefix_tokens + load.turns * turn
+
+
+def _schema(value: object) -> dict[str, Any] | None:
+    if value is None:
+        return None
+    from jsonschema import Draft202012Validator, SchemaError  # slow to import
+
+    try:
+        Draft202012Validator.check_schema(schema := json_object("json_schema", value))
+    except SchemaError as error:
+        raise SettingsError(f"json_schema is not a JSON Schema: {error.message}.") from None
+    return schema
 
 
 def _extra_body(value: object) -> dict[str, Any] | None:
@@ -179,12 +222,3 @@ def _extra_body(value: object) -> dict[str, Any] | None:
     if taken := [name for name in _OWN_FIELDS if name in body]:
         raise SettingsError(f"extra_body cannot hold {taken[0]!r}: the load sets that itself.")
     return body or None
-
-
-def _length(name: str, value: object) -> Length:
-    if not isinstance(value, list | tuple):
-        return whole(name, value)
-    ends = [whole(name, end) for end in value]
-    if len(ends) != 2 or ends[0] > ends[1]:
-        raise SettingsError(f"{name} as a range is (shortest, longest), not {value!r}.")
-    return ends[0], ends[1]

@@ -15,6 +15,7 @@ class Planned:
     output_tokens: int
     at_s: float | None  # None in a closed loop: whenever a user is free
     hash_ids: tuple[int, ...] = ()
+    follows: bool = False  # a later turn, whose `input_tokens` are only its new message
 
 
 def plan(load: Load) -> list[Planned]:
@@ -27,10 +28,16 @@ def plan(load: Load) -> list[Planned]:
     times: list[float | None] = [None] * load.count
     if load.rate:
         # Poisson arrivals given their number, so that a short run still has the stated rate.
-        span = (load.count - 1) / load.rate
-        inner = np.sort(for_gaps.uniform(0, span, max(0, load.count - 2)))
-        times = (load.delay + np.array([0, *inner, span])[: load.count]).tolist()
-    return [Planned(*fields) for fields in zip(inputs, outputs, times, strict=True)]
+        openings = len(times[:: load.turns])
+        span = (openings - 1) * load.turns / load.rate
+        inner = np.sort(for_gaps.uniform(0, span, max(0, openings - 2)))
+        times[:: load.turns] = (load.delay + np.array([0, *inner, span])[:openings]).tolist()
+    return [
+        Planned(i - load.prefix_tokens, o, None, follows=True)
+        if index % load.turns
+        else Planned(i, o, at)
+        for index, (i, o, at) in enumerate(zip(inputs, outputs, times, strict=True))
+    ]
 
 
 def plan_warmup(load: Load) -> list[Planned]:

@@ -7,10 +7,13 @@ from typing import Any
 
 from tunelab.errors import SettingsError
 from tunelab.specs.models import ModelShape, built_in, find_shape, model_shape
-from tunelab.specs.values import call_text, non_default, one_of, positive, whole
+from tunelab.specs.values import call_text, non_default, one_of, positive, whole, whole_or_range
 from tunelab.specs.versions import COURSE_VERSION, Release
 
-_NOT_FLAGS = ("model", "engine", "extra_args", "one_rank_of", "vllm_version", "offline", "label")
+_NOT_FLAGS = (
+    *("model", "engine", "extra_args", "one_rank_of", "vllm_version", "offline", "label"),
+    *("replicas", "target_ongoing_requests"),
+)
 _COUNTS = (
     "tensor_parallel_size",
     "max_model_len",
@@ -19,6 +22,7 @@ _COUNTS = (
     "num_gpu_blocks_override",
     "block_size",
     "one_rank_of",
+    "target_ongoing_requests",
 )
 _RESERVED_FLAGS = {
     "--host": "servers bind to loopback",
@@ -40,6 +44,8 @@ class Server:
     `one_rank_of=n` serves one rank's share of an n-way split, with random weights.
     `vllm_version` ties the server to one release, in place of the lab's.
     `offline` runs `LLM.generate` with these settings, one request at a time, and no API server.
+    `replicas`, a number or a (fewest, most) range, puts copies of the server behind Ray Serve,
+    which adds one when each has more than `target_ongoing_requests` open.
     """
 
     model: str
@@ -63,6 +69,8 @@ class Server:
     one_rank_of: int = 1
     vllm_version: str | None = None
     offline: bool = False
+    replicas: int | tuple[int, int] | None = None
+    target_ongoing_requests: int | None = None
     label: str | None = None
 
     def __post_init__(self) -> None:
@@ -85,6 +93,7 @@ class Server:
             raise SettingsError(
                 f"gpu_memory_utilization is a share of the card, at most 1: 0.9, not {share}."
             )
+        self._check_replicas()
         self._check_extra_args()
         self._check_shape()
         self._check_limits()
@@ -118,13 +127,15 @@ class Server:
 
     def _line(self, release: Release, arguments: list[str]) -> str:
         variables = [f"{name}={value}" for name, value in self._variables(release).items()]
-        program = ["python", "offline.py"] if self.offline else ["vllm", "serve"]
+        script = "offline.py" if self.offline else self.replicas and "ray_app.py"
+        program = ["python", script] if script else ["vllm", "serve"]
         return shlex.join([*variables, *program, *arguments])
 
     def _described(self, model: str, weights: str | None) -> str:
         share = f" (one rank of {self.one_rank_of}, no all-reduce)" * (self.one_rank_of > 1)
         cache = " with fp8 KV" * str(self.kv_cache_dtype).startswith("fp8")
-        return model + f" {weights}" * bool(weights) + cache + share
+        ray = " behind Ray Serve" * bool(self.replicas)
+        return model + f" {weights}" * bool(weights) + cache + share + ray
 
     def _variables(self, release: Release) -> dict[str, str]:
         if self.engine == "auto" or not release.reads_engine_variable:
@@ -155,6 +166,14 @@ class Server:
         words += self.extra_args
         release.check(self.engine, map(_flag_name, words))
         return [self._source(), *words]
+
+    def _check_replicas(self) -> None:
+        if self.replicas is not None:
+            object.__setattr__(self, "replicas", whole_or_range("replicas", self.replicas))
+        if self.replicas and self.offline:
+            raise SettingsError("An offline run has no server to make replicas of.")
+        if self.target_ongoing_requests and not self.replicas:
+            raise SettingsError("target_ongoing_requests needs replicas, such as replicas=(1, 2).")
 
     def _check_extra_args(self) -> None:
         words = self.extra_args

@@ -31,6 +31,15 @@ def whole(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def whole_or_range(name: str, value: object) -> int | tuple[int, int]:
+    if not isinstance(value, list | tuple):
+        return whole(name, value)
+    ends = [whole(name, end) for end in value]
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise SettingsError(f"{name} as a range is (lowest, highest), not {value!r}.")
+    return ends[0], ends[1]
+
+
 def positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise SettingsError(f"{name} must be a finite number above 0, not {value!r}.")

@@ -1,0 +1,122 @@
+"""Replicas of one server behind Ray Serve, on a private cluster unless an address is given."""
+
+import json
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tunelab.engine import log, ray_app
+from tunelab.engine.installed import FINISHED_MARK, RAY_MARK, Engine
+from tunelab.engine.serving import Serving
+from tunelab.errors import EngineError, SettingsError
+from tunelab.ray_serve import llm_config
+from tunelab.specs.hardware import Machine
+from tunelab.specs.load import bounds
+from tunelab.specs.server import Server
+
+_OBJECT_STORE_BYTES = 2**28  # it carries only requests; Ray would take 30% of the memory
+
+
+def check(server: Server, engine: Engine, machine: Machine, address: str | None) -> None:
+    home = engine.executable.parents[1]
+    if (home / FINISHED_MARK).exists() and not (home / RAY_MARK).exists():
+        raise SettingsError("Ray Serve is not installed. Run `tunelab engine install --ray`.")
+    if address and "://" in address:
+        raise SettingsError(
+            f'Run this on the cluster\'s head node, with its HOST:PORT or "auto", not {address!r}.'
+        )
+    most = bounds(server.replicas or 1)[1]
+    if not (address or machine.gpus) and most > machine.cores:
+        raise SettingsError(f"Each replica needs a core. Use {machine.cores} replicas or fewer.")
+
+
+class RayServing(Serving):
+    def __init__(self, *arguments: Any, address: str | None, **options: Any) -> None:
+        self._address = address
+        self._folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, as it holds Unix sockets
+        super().__init__(*arguments, **options)
+        self._workers = []  # Ray replaces a replica that dies
+
+    def probe(self, kill_after: float | None) -> Callable[[], dict[str, float]]:
+        if kill_after and self._address:
+            raise SettingsError("A replica is killed only on a cluster that this lab started.")
+        most, due, killed = bounds(self.server.replicas or 1)[1], None, False
+
+        def sample() -> dict[str, float]:
+            nonlocal due, killed
+            states = self._status()["replicas"]
+            running = states.get("RUNNING", [])
+            if kill_after and due is None and len(running) == most:
+                due = time.monotonic() + kill_after
+            if due and not killed and time.monotonic() >= due:
+                killed = self._kill(running)
+            starting = len(states.get("STARTING", []))
+            return {"replicas": len(running), "replicas_starting": starting, "killed": killed}
+
+        return sample
+
+    def stop(self) -> None:
+        super().stop()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _program(self, engine: Engine, machine: Machine, variables: dict[str, str]) -> list[object]:
+        most = bounds(self.server.replicas or 1)[1]
+        short_of_gpus = 0 < len(machine.gpus) < most * self.server.tensor_parallel_size
+        share = 1 / most if short_of_gpus and not self._address else None
+        plan: dict[str, Any] = {
+            "name": f"tunelab-{secrets.token_hex(4)}",  # never that of a cluster's own application
+            "address": self._address,
+            "status": str(self._folder / "status.json"),
+            "llm_config": llm_config(self.server, gpu_share=share),
+            "cores": 0 if machine.gpus else max(1, machine.cores // most),
+            "node": {"num_cpus": machine.cores, "object_store_memory": _OBJECT_STORE_BYTES},
+        }
+        if not machine.gpus:  # workers on an existing cluster do not inherit our variables
+            wanted = ("VLLM_CPU_", "TORCHDYNAMO_", "VLLM_NO_USAGE", "GLOO_", "VLLM_HOST_IP")
+            passed = {name: value for name, value in variables.items() if name.startswith(wanted)}
+            plan["llm_config"]["runtime_env"]["env_vars"] |= passed
+        variables |= private_ray(self._folder, variables) | {"TUNELAB_RAY_PLAN": json.dumps(plan)}
+        if self._address:
+            del variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+        return [engine.python, "-P", ray_app.__file__]
+
+    def _served_models(self) -> list[str] | None:
+        try:
+            self.url = self._status()["url"]
+            log.read_settings(self._process.output())  # Ray forwards a replica's log late
+        except (FileNotFoundError, EngineError):
+            return None
+        return super()._served_models()
+
+    def _status(self) -> Any:
+        return json.loads((self._folder / "status.json").read_bytes())
+
+    def _kill(self, running: list[int]) -> bool:
+        """As if its machine had failed: the replica and its engine, with no warning."""
+        for pid in sorted(set(running) & set(self.pids()))[-1:]:
+            replica = psutil.Process(pid)
+            for process in [replica, *replica.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return True
+        return False
+
+
+def private_ray(home: Path, variables: dict[str, str]) -> dict[str, str]:
+    """What keeps Ray on loopback, and from contacting anything outside."""
+    # Without this file, Ray asks the cloud providers' metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
+    return {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": variables.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means a node at 127.0.0.1
+        "RAY_DEDUP_LOGS": "0",
+    }

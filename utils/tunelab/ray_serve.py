@@ -1,0 +1,80 @@
+"""A `Server` as the configuration of Ray Serve's LLM API."""
+
+import json
+from itertools import pairwise
+from typing import Any
+
+import yaml
+
+from tunelab.specs.load import bounds
+from tunelab.specs.server import Server
+from tunelab.specs.versions import COURSE_VERSION, Release
+
+__all__ = ["llm_config", "serve_yaml"]
+
+# Seconds. Ray's defaults take about a minute to react, which is longer than a lesson's load.
+_QUICK = {"upscale_delay_s": 5, "look_back_period_s": 10, "metrics_interval_s": 2}
+
+
+def llm_config(
+    server: Server, *, accelerator_type: str | None = None, gpu_share: float | None = None
+) -> dict[str, Any]:
+    """The arguments of `ray.serve.llm.LLMConfig`. `gpu_share=0.5` puts two replicas on a card."""
+    release = Release(server.vllm_version or COURSE_VERSION)
+    source, *flags = server._arguments(release)
+    fewest, most = bounds(server.replicas or 1)
+    scaling = {"min_replicas": fewest, "max_replicas": most, **_QUICK}
+    deployment: dict[str, Any] = {"autoscaling_config": scaling}
+    if server.target_ongoing_requests:
+        scaling["target_ongoing_requests"] = server.target_ongoing_requests
+    if server.max_num_seqs:  # the rest wait in Ray, from where a new replica can take them
+        deployment["max_ongoing_requests"] = server.max_num_seqs
+    config: dict[str, Any] = {
+        "model_loading_config": {"model_id": source, "model_source": source},
+        "deployment_config": deployment,
+        "engine_kwargs": _keywords(flags),
+        "runtime_env": {"env_vars": server._variables(release)},
+    }
+    if accelerator_type:
+        config["accelerator_type"] = accelerator_type
+    if gpu_share:
+        config["resources_per_bundle"] = {"GPU": gpu_share}
+        config["engine_kwargs"].setdefault("gpu_memory_utilization", round(0.9 * gpu_share, 3))
+        config["runtime_env"]["env_vars"]["VLLM_RAY_PER_WORKER_GPUS"] = str(gpu_share)
+    return config
+
+
+def serve_yaml(
+    server: Server, *, accelerator_type: str | None = None, gpu_share: float | None = None
+) -> str:
+    """A file for `serve run` or `serve deploy`."""
+    config = llm_config(server, accelerator_type=accelerator_type, gpu_share=gpu_share)
+    application = {
+        "name": "llm",
+        "route_prefix": "/",
+        "import_path": "ray.serve.llm:build_openai_app",
+        "args": {"llm_configs": [config]},
+    }
+    content = {"http_options": {"host": "127.0.0.1"}, "applications": [application]}
+    return str(yaml.safe_dump(content, sort_keys=False))
+
+
+def _keywords(flags: list[str]) -> dict[str, Any]:
+    """`--max-num-seqs 8 --no-enable-x` as `{"max_num_seqs": 8, "enable_x": False}`."""
+    words = [part for w in flags for part in (w.split("=", 1) if w.startswith("--") else [w])]
+    keywords: dict[str, Any] = {}
+    for word, after in pairwise([*words, "--"]):
+        if word.startswith("--"):
+            name = word[2:].replace("-", "_")
+            if after.startswith("--"):
+                keywords[name.removeprefix("no_")] = not name.startswith("no_")
+            else:
+                keywords[name] = _value(after)
+    return keywords
+
+
+def _value(word: str) -> Any:
+    try:
+        return json.loads(word)
+    except ValueError:
+        return word

@@ -1,0 +1,95 @@
+"""A TGI launch command as a `vllm serve` command. The flags are in data/tgi-flags.toml."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunelab.errors import SettingsError
+from tunelab.paths import DATA
+
+_PROGRAM = re.compile(r"(^|/)(text-generation-(launcher|inference)|tgi-gaudi)([:@]\S*)?$")
+_SHORT = {"-p": "--port", "-e": "--env", "-g": "--graceful-termination-timeout"}
+_VARIABLE = re.compile(r"(?:-e|--env=)?([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
+_ONLY_A_VARIABLE = re.compile(r"(\$\w+|\$\{\w+\})")
+
+
+@dataclass(frozen=True, repr=False)
+class Translation:
+    """`left_out` says why each of TGI's flags has no equivalent; `notes` qualifies the others."""
+
+    command: str
+    left_out: dict[str, str]
+    notes: dict[str, str]
+
+    def __repr__(self) -> str:
+        lines = [self.command]
+        for title, reasons in (("No equivalent", self.left_out), ("Mind", self.notes)):
+            lines += [f"{title}:"] * bool(reasons)
+            lines += [f"  {flag}  {reason}".rstrip() for flag, reason in reasons.items()]
+        return "\n".join(lines)
+
+
+def from_tgi(command: str | Sequence[str]) -> Translation:
+    """Takes the launcher's command, a `docker run` of its image, or only the flags."""
+    table = tomllib.loads((DATA / "tgi-flags.toml").read_text(encoding="utf-8"))
+    given = dict(_options(_words(command), table))
+    if not (model := given.pop("model-id", None)):
+        raise SettingsError("The command names no model: it needs --model-id or MODEL_ID.")
+    if given.get("sharded") == "false":
+        given.pop("num-shard", None)
+    words = ["vllm", "serve", model]
+    left_out: dict[str, str] = {}
+    notes: dict[str, str] = {}
+    for name, value in given.items():
+        rule = table.get(name, {"otherwise": "This is not a flag of TGI that we know."})
+        new = rule.get("values", {value: value}).get(value)
+        if "to" not in rule or new is None:
+            unmapped = f"vLLM has no {value}." if "to" in rule else ""
+            if name != "sharded" or (value != "false" and "num-shard" not in given):
+                left_out[f"--{name}"] = rule.get("otherwise", unmapped)
+        elif not (rule.get("switch") and value == "false"):
+            words += [rule["to"], *[new] * bool(new and not rule.get("switch"))]
+            notes |= {f"--{name}": rule["note"]} if "note" in rule else {}
+    if not {"num-shard", "sharded"} & set(given):
+        notes["--num-shard"] = "Without it, TGI uses every GPU that it sees, and vLLM uses one."
+    return Translation(" ".join(map(_quoted, words)), left_out, notes)
+
+
+def _words(command: str | Sequence[str]) -> list[str]:
+    if not isinstance(command, str):
+        return list(command)
+    try:
+        return shlex.split(re.sub(r"\\[ \t]*\r?\n", " ", command))
+    except ValueError as error:
+        raise SettingsError(f"The command cannot be read: {error}.") from None
+
+
+def _options(words: list[str], table: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """TGI's variables first, then its flags, which override them. Docker's own are skipped."""
+    programs = [i for i, word in enumerate(words) if _PROGRAM.search(word)]
+    if not programs and words and not words[0].startswith("-"):
+        raise SettingsError("The command has no text-generation-launcher, and no image of TGI.")
+    start = programs[-1] + 1 if programs else 0
+    for match in filter(None, map(_VARIABLE.fullmatch, words[:start])):
+        if (name := match[1].lower().replace("_", "-")) in (*table, "model-id"):
+            yield name, match[2]
+    rest = words[start:]
+    while rest:
+        flag, equals, value = rest.pop(0).partition("=")
+        if not (flag := _SHORT.get(flag, flag)).startswith("--"):
+            raise SettingsError("TGI takes only flags, and the command has a word that is none.")
+        name = flag[2:].replace("_", "-")
+        if not (equals or table.get(name, {}).get("switch")):
+            if rest and not rest[0].startswith("--"):
+                value = rest.pop(0)
+            elif name in (*table, "model-id"):
+                raise SettingsError(f"{flag} needs a value.")
+        yield name, value
+
+
+def _quoted(word: str) -> str:
+    """`$model` stays a variable, as in TGI's own examples. All else stays text."""
+    return f'"{word}"' if _ONLY_A_VARIABLE.fullmatch(word) else shlex.quote(word)
