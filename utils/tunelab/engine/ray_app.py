@@ -19,6 +19,7 @@ class CpuReplica:
     """Owns a vLLM engine, and hands requests to vLLM's own OpenAI routes."""
 
     async def __init__(self, arguments: list[str]) -> None:  # type: ignore[misc]  # Ray awaits it
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Ray empties it; vLLM then waits for a GPU
         from vllm.entrypoints.openai import api_server, cli_args
 
         parser = cli_args.make_arg_parser(cli_args.FlexibleArgumentParser())
