@@ -1,0 +1,34 @@
+from tunelab.plot.histories import _throughput
+
+
+def conclusions(says, near, lesson):
+    says("The job cannot fit", lesson.needed > lesson.room)
+    says("holds two thirds of the job", near(83 * 16 / (16 + 8 * 240), 2 / 3))
+    tight, roomy, grammar, four = (row for _, row in lesson.outcome.iterrows())
+    says("preempts a reply, and then two more", tight.preemptions == 3)
+    says("all eight run to the end", roomy.preemptions == 0)
+    for run in lesson.runs.select(server="tight"):
+        _, rates = _throughput(run)
+        fall = rates[:3].mean() / rates[-1]
+        says("a third of where it began, or less", fall >= 3)
+        says("by three or four times", fall < 4.5)
+        fewer = run.metrics[(run.metrics.running == 7) & (run.metrics.waiting > 0)]
+        counted = fewer.preemptions.iloc[0] - run.metrics.preemptions.iloc[0]
+        says("only when that request runs again", counted == 0)
+        says("reads such marks off any run", lesson.diagnose(run).bottleneck == "the KV cache")
+    says("for over 10 seconds", tight.longest_gap_ms > 10_000)
+    says("Room cures the stall", roomy.longest_gap_ms < 1000)
+    says("every run with it was faster", roomy.slowest > tight.fastest)
+    says("every such run was slower still", four.preemptions == 0 and four.fastest < tight.slowest)
+    says("too small to see in the drift", grammar.slowest < roomy.fastest)
+    tpot = lesson.tpot.median_tpot_ms
+    says("On V1 it is about 5% slower", near(tpot["V1", 12000] / tpot["V1", 256], 1.05, 0.01))
+    says("more than twice as long", tpot["V0", 12000] > 2 * tpot["V0", 256])
+    reported, five, fp8 = (run.summary() for run in lesson.simulated)
+    says("not to 4 tokens a second", _throughput(lesson.simulated[0])[1].min() > 20)
+    says("As reported, the cache fills", reported["preemptions"] > 0)
+    says("avoids preemption and finishes last", five["preemptions"] == fp8["preemptions"] == 0)
+    says("finishes first", fp8["duration"] < reported["duration"] < five["duration"])
+    says("fails only on the longest", lesson.recalled.broken.tolist() == [True, True, False])
+    says("the check can fail", lesson.recalled.sound.all())
+    says("no H100 recording yet", not lesson.on_gpu)
