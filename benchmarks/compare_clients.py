@@ -17,7 +17,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import numpy as np
 import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
@@ -60,15 +59,10 @@ def server_means(before: dict[str, float], after: dict[str, float]) -> dict[str,
     }
 
 
-class Reconnecting(Endpoint):
-    def session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
-
-
 def ours(
     args: argparse.Namespace, load: Load, *, text: bool = False, reconnect: bool = False
 ) -> dict[str, Any]:
-    endpoint = (Reconnecting if reconnect else Endpoint).parse(args.url)
+    endpoint = Endpoint(Endpoint.parse(args.url).base, keep_alive=not reconnect)
     run = measure(endpoint, load.replace(text_prompts=text), model=args.model, warm=True)
     return run.summary() | {"ttfts": run.requests.ttft_ms / 1000}
 

@@ -12,6 +12,20 @@ def event(payload):
     return f"data: {json.dumps(payload)}\n\n".encode()
 
 
+def words_of(message):
+    content = message["content"]
+    return content if isinstance(content, str) else content[0]["text"]
+
+
+# From TGI's router/src/lib.rs and server.rs at db931fc. TGI itself was never run.
+TGI = {
+    "refuses": ("token_ids",),
+    "usage_on_last_token": True,
+    "most_requests": 128,
+    "metrics": False,
+}
+
+
 @dataclass
 class StandIn:
     model: str = "stand-in"
@@ -24,6 +38,9 @@ class StandIn:
     usage: bool = True
     metrics: bool = True
     refuses: tuple = ()  # "token_ids", "ignore_eos"
+    text: str = " a"  # of each chunk
+    most_requests: int | None = None  # open at once; the rest get HTTP 429
+    usage_on_last_token: bool = False  # with an empty finish_reason before it
     key: str | None = None
     fault: str | None = None  # error_event, no_finish, drop, http, hang, echo_key
     fault_every: int = 1
@@ -74,6 +91,8 @@ class StandIn:
         ids = isinstance(body.get("prompt"), list)
         if ("token_ids" in self.refuses and ids) or set(self.refuses) & set(body):
             return web.Response(status=422, text="not accepted")
+        if self.open == self.most_requests:
+            return web.Response(status=429, text="Model is overloaded")
         self.bodies.append(body)
         self.open += 1
         self.most_open = max(self.most_open, self.open)
@@ -104,7 +123,7 @@ class StandIn:
     async def _reply(self, request, body, number):
         fault = self.fault if number % self.fault_every == 0 else None
         chat = "messages" in body
-        prompt = body["messages"][0]["content"] if chat else body["prompt"]
+        prompt = " ".join(map(words_of, body["messages"])) if chat else body["prompt"]
         prompt = prompt.split() if isinstance(prompt, str) else prompt
         self._count_cache_hits(prompt)
         if self.on_request:
@@ -120,22 +139,22 @@ class StandIn:
             await asyncio.sleep(0.01)
         await asyncio.sleep(3600 if fault == "hang" else self.first_s)
         tokens = min(body["max_tokens"], self.most_tokens or body["max_tokens"])
+        counts = {"prompt_tokens": round(len(prompt) * self.prompt_scale)}
+        usage = {"usage": counts | {"completion_tokens": tokens}}
+        early = self.usage_on_last_token and not chat
         for sent in range(0, tokens, self.tokens_per_chunk):
             if sent and self.gap_s:
                 await asyncio.sleep(self.gap_s)
             last = sent + self.tokens_per_chunk >= tokens and not fault
-            text = {"delta": {self.text_field: " a"}} if chat else {"text": " a"}
-            choice = text | {"finish_reason": "length" if last else None}
-            await response.write(event({"choices": [choice]}))
+            text = {"delta": {self.text_field: self.text}} if chat else {"text": self.text}
+            choice = text | {"finish_reason": "length" if last else "" if early else None}
+            await response.write(event({"choices": [choice]} | (usage if early and last else {})))
         if fault == "drop":
             request.transport.abort()
             return response
         if fault == "error_event":
             await response.write(event({"error": {"message": "the engine died"}}))
-        elif self.usage and body.get("stream_options"):
-            counts = {"prompt_tokens": round(len(prompt) * self.prompt_scale)}
-            await response.write(
-                event({"choices": [], "usage": counts | {"completion_tokens": tokens}})
-            )
+        elif self.usage and body.get("stream_options") and not early:
+            await response.write(event({"choices": []} | usage))
         await response.write(b"data: [DONE]\n\n")
         return response

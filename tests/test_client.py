@@ -38,7 +38,7 @@ def test_a_stream_reads_the_same_wherever_the_network_cuts_it(data, newline, ope
     cuts = sorted(data.draw(st.sets(st.integers(1, len(body) - 1), max_size=30)))
     reply = parsed(*(body[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)))
     assert (reply.failure, reply.input_tokens, reply.output_tokens) == ("", 5, 3)
-    assert len(reply.chunks) == 3 and reply.chunks == sorted(reply.chunks)
+    assert len(reply.chunks) == 3 and list(reply.chunks) == sorted(reply.chunks)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_stream_reads_the_same_wherever_the_network_cuts_it(data, newline, ope
     ],
 )
 def test_a_blank_chunk_is_a_token_only_if_the_count_needs_it(reads, times):
-    assert parsed(*reads).chunks == times
+    assert parsed(*reads).chunks.tolist() == times
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,8 @@ def test_without_usage_chunks_are_counted_and_prompts_unknown(standin):
     assert warned(run, "no token usage")
 
 
-def test_replies_parsed_during_a_long_run_are_the_same(standin, monkeypatch):
-    monkeypatch.setattr(sender, "_UNPARSED_READS", 1)
+def test_replies_compressed_during_a_long_run_are_the_same(standin, monkeypatch):
+    monkeypatch.setattr(sender, "_PLAIN_READS", 1)
     assert bench(standin(gap_s=0.002), requests=9).table.output_tokens.tolist() == [4] * 9
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from helpers import bench, eventually, python, tunelab, warned
 from tunelab import Lab, Load, Server
-from tunelab.client import sender
+from tunelab.client.pool import Pool
 
 
 def test_01_a_role_chunk_does_not_stop_the_ttft_clock(standin):
@@ -90,6 +90,11 @@ def test_07_short_replies_are_counted_as_they_are(standin):
     assert warned(run, "came back short (6 of 10")
 
 
+def test_08_a_dropped_schema_is_noticed(standin):
+    run = bench(standin(), api="chat", json_schema={"type": "object"})
+    assert run.summary()["valid_share"] == 0 and warned(run, "follow the JSON schema")
+
+
 def test_09_warm_up_has_the_same_shape_and_is_left_out(standin):
     server = standin(on_request=lambda number: time.sleep(1.0 * (number == 1)))
     run = bench(server, 40, 5, requests=3, prefix_tokens=16)
@@ -108,14 +113,14 @@ def test_10_256_requests_are_open_together(standin):
 
 
 def test_11_a_stalled_client_says_so(standin, monkeypatch):
-    calls, send = [], sender.send
+    calls, send = [], Pool.send
 
     async def stalling(*arguments):
         calls.append(None)
         time.sleep(0.6 * (len(calls) == 15))
         return await send(*arguments)
 
-    monkeypatch.setattr(sender, "send", stalling)
+    monkeypatch.setattr(Pool, "send", stalling)
     run = bench(standin(), requests=20, rate=100, warmup=0)
     assert warned(run, "client-bound")
     assert run.summary()["max_send_lag_ms"] >= 500

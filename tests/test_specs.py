@@ -70,7 +70,7 @@ def test_flags_follow_the_release(engine, flag, version, words):
     ("fields", "words"),
     [
         ({"input_tokens": 0}, "at least 1"),
-        ({"input_tokens": (9, 3)}, "shortest, longest"),
+        ({"input_tokens": (9, 3)}, "lowest, highest"),
         ({"output_tokens": 1.5}, "whole number"),
         ({"prefix_tokens": 101}, "prefix_tokens=100 or less"),
         ({"rate": -1}, "above 0"),

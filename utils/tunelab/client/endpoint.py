@@ -3,18 +3,21 @@
 import ipaddress
 from dataclasses import dataclass
 from urllib.parse import urlsplit, urlunsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
 from tunelab.access import KEY_VARIABLES, auth_headers, without_key
 from tunelab.errors import EndpointError, SettingsError
 
+KEEP_ALIVE_S = 2  # under uvicorn's 5 s, so that we never reuse a connection as the server closes it
 _MODELS_TIMEOUT_S = 20
 
 
 @dataclass(frozen=True)
 class Endpoint:
     base: str  # without /v1
+    keep_alive: bool = True
 
     @classmethod
     def parse(cls, url: str) -> "Endpoint":
@@ -45,11 +48,15 @@ class Endpoint:
             return host == "localhost"
         return address.is_loopback or address.is_unspecified
 
+    @property
+    def has_proxy(self) -> bool:
+        url = urlsplit(self.base)
+        return url.scheme in getproxies() and not (self.is_local or proxy_bypass(url.netloc))
+
     def session(self) -> aiohttp.ClientSession:
         """No cap on connections, no hidden timeout, and no proxy for a server on this machine."""
         return aiohttp.ClientSession(
-            # Under uvicorn's 5 s, so that we never reuse a connection as the server closes it.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
             timeout=aiohttp.ClientTimeout(total=None),
             trust_env=not self.is_local,
             headers=auth_headers(),

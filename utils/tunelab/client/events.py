@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tunelab.access import without_key
 from tunelab.client.stream import RawReply
 
@@ -19,7 +21,7 @@ class Reply:
     sent: float
     ended: float
     status: int | None
-    chunks: list[float] = field(default_factory=list)
+    chunks: np.ndarray = field(default_factory=lambda: np.empty(0))
     input_tokens: int | None = None
     output_tokens: int = 0
     failure: str = ""  # "", or its kind: timeout, connection, http or stream
@@ -125,7 +127,7 @@ def _read_stream(raw: RawReply, events: _Events, reply: Reply) -> None:
         seen = "" if with_text else f"; it began: {start}"
         raise _StreamError(f"the stream stopped with no finish reason{seen}")
     tokens = usage.get("completion_tokens")
-    reply.chunks = _token_chunks(with_text, blank, blank_last, tokens)
+    reply.chunks = np.array(_token_chunks(with_text, blank, blank_last, tokens), float)
     reply.output_tokens = len(reply.chunks) if tokens is None else int(tokens)
     if (prompt_tokens := usage.get("prompt_tokens")) is not None:
         reply.input_tokens = int(prompt_tokens)

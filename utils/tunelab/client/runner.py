@@ -14,6 +14,7 @@ from tunelab.access import reserve_descriptors
 from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.monitors import LoopWatch, MetricsSampler, Probe
+from tunelab.client.pool import Pool
 from tunelab.client.sender import Sender
 from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
@@ -76,13 +77,13 @@ async def _measure(
     probe: Probe | None,
     prompt_seed: int | None,
 ) -> Run:
-    async with endpoint.session() as session:
+    async with endpoint.session() as session, Pool(endpoint, session) as pool:
         model = await endpoint.pick_model(session, model)
         senders = {}
         for number, (name, part) in enumerate(parts_of(load).items()):
             seed = None if prompt_seed is None else prompt_seed + number
             sent = part.replace(warmup=0) if warm and not part.prefix_tokens else part
-            senders[name] = Sender(session, endpoint.base, model, sent, seed)
+            senders[name] = Sender(pool, model, sent, seed)
             await senders[name].warm_up()
         provenance = Provenance("measured", model, url=endpoint.base)
         sampler = partial(MetricsSampler, session, endpoint.base, probe)

@@ -1,40 +1,40 @@
 """Sending one load's requests at their times, within its concurrency."""
 
 import asyncio
+import pickle
+import zlib
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-import aiohttp
 import numpy as np
 
 from tunelab.client.events import Reply, follows_schema, parse, text_of
+from tunelab.client.pool import Pool
 from tunelab.client.prompts import Dialect, Prompts, dialects, with_history
-from tunelab.client.stream import RawReply, send
+from tunelab.client.stream import RawReply
 from tunelab.specs.load import Load
 from tunelab.specs.schedule import Planned, plan, plan_warmup
 
 _ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
 _REFUSED = (400, 422)
-_UNPARSED_READS = 500_000  # about 200 MB; past it, the oldest replies are parsed during the run
+_PLAIN_READS = 300_000  # about 100 MB; later replies wait for their parsing compressed
 
 
 class Sender:
     """One part of a mix: `warm_up`, `prepare`, `send_all`, then `rows`."""
 
-    def __init__(
-        self, session: aiohttp.ClientSession, base: str, model: str, load: Load, seed: int | None
-    ) -> None:
-        self._session, self._url, self._load = session, base + _ROUTES[load.api], load
+    def __init__(self, pool: Pool, model: str, load: Load, seed: int | None) -> None:
+        self._pool, self._route, self._load = pool, _ROUTES[load.api], load
         self._prompts = Prompts(load, model, seed)
         self._dialects = dialects(load)
         self._plan = plan(load)
         self._bodies: list[bytes] = []
         self._ready: dict[int, float] = {}
         self._replies: dict[int, list[Reply]] = {}
-        self._unparsed: deque[tuple[int, RawReply]] = deque()
-        self._unparsed_reads = 0
+        self._unparsed: deque[tuple[int, RawReply | bytes]] = deque()
+        self._reads = 0
         self._notes: list[str] = []
         self._valid: dict[int, bool] = {}
 
@@ -51,7 +51,7 @@ class Sender:
 
     async def needs_another_try(self) -> bool:
         """With no warm-up, the load itself is the first to learn that its dialect is refused."""
-        self._parse_down_to(0)
+        self._parse()
         if self._load.warmup or any(r[0].status not in _REFUSED for r in self._replies.values()):
             return False
         probe = Planned(self._plan[0].input_tokens, 1, None)
@@ -69,16 +69,16 @@ class Sender:
             """One request, or all the turns of a conversation, which keeps its slot."""
             body = self._bodies[index]
             while True:
-                raw = await send(self._session, self._url, body, self._load.timeout)
-                self._unparsed.append((index, raw))
-                self._unparsed_reads += len(raw.reads)
+                raw = await self._pool.send(self._route, body, self._load.timeout)
+                self._reads += len(raw.reads)
+                kept = raw if self._reads < _PLAIN_READS else zlib.compress(pickle.dumps(raw), 1)
+                self._unparsed.append((index, kept))
                 on_done()
                 if (index := index + 1) == len(self._plan) or not self._plan[index].follows:
                     break
                 self._ready[index] = raw.ended
                 body = with_history(self._bodies[index], body, text_of(raw))
             free.put_nowait(raw.ended)
-            self._parse_down_to(_UNPARSED_READS)
 
         async with asyncio.TaskGroup() as group:
             for index in range(0, len(self._plan), self._load.turns):
@@ -95,16 +95,17 @@ class Sender:
 
     def validity(self) -> list[bool]:
         """Whether each completed reply follows the load's schema; empty if it has none."""
-        self._parse_down_to(0)
+        self._parse()
         return [ok for index, ok in self._valid.items() if not self._replies[index][0].failure]
 
     def rows(self, start: float) -> list[dict[str, Any]]:
-        def since(times: Any) -> Any:
-            return np.rint((np.asarray(times) - start) * 1e6) / 1e6
+        def since(time: float) -> float:
+            return round((time - start) * 1e6) / 1e6
 
-        self._parse_down_to(0)
+        self._parse()
         rows, history = [], 0
         for index, reply in ((i, r) for i in sorted(self._replies) for r in self._replies[i]):
+            np.divide(np.rint((reply.chunks - start) * 1e6), 1e6, out=reply.chunks)  # no copy stays
             planned, ready = self._plan[index], self._ready[index]
             prompt_tokens = planned.input_tokens + history * planned.follows
             history = prompt_tokens + reply.output_tokens
@@ -120,14 +121,14 @@ class Sender:
                     "ready_s": since(ready),
                     "sent_s": since(reply.sent),
                     "ended_s": since(reply.ended),
-                    "chunk_s": since(reply.chunks),
+                    "chunk_s": reply.chunks,
                 }
             )
         return rows
 
     async def _warm(self, planned: Planned, dialect: Dialect) -> Reply:
         body = self._prompts.body(planned, dialect, warmup=True)
-        return parse(await send(self._session, self._url, body, self._load.timeout))
+        return parse(await self._pool.send(self._route, body, self._load.timeout))
 
     async def _find_dialect(self, planned: Planned, refusal: Reply) -> Reply:
         """If every dialect is refused, the fault is elsewhere, and the first refusal stands."""
@@ -145,10 +146,10 @@ class Sender:
             return reply
         return refusal
 
-    def _parse_down_to(self, reads: int) -> None:
-        while self._unparsed and (not reads or self._unparsed_reads > reads):
-            index, raw = self._unparsed.popleft()
-            self._unparsed_reads -= len(raw.reads)
+    def _parse(self) -> None:
+        while self._unparsed:
+            index, kept = self._unparsed.popleft()
+            raw = pickle.loads(zlib.decompress(kept)) if isinstance(kept, bytes) else kept
             choices = range(self._load.n) if self._load.n > 1 else [None]
             self._replies[index] = [parse(raw, choice) for choice in choices]
             if self._load.json_schema is not None:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
-from tunelab.client.stream import RawReply, send
+from tunelab.client.pool import Pool
+from tunelab.client.stream import RawReply
 from tunelab.engine.serving import Serving
 from tunelab.errors import EndpointError, OutOfTimeError, SettingsError, TunelabError
 from tunelab.lab.experiments import Experiment, Measurement, Request, Start
@@ -128,8 +129,9 @@ def _exchange(request: Request, serving: Serving, deadline: float | None) -> Exc
     body = json.dumps(json.loads(request.body) | {"model": serving.model}).encode()
 
     async def post() -> RawReply:
-        async with Endpoint(serving.url).session() as session:
-            return await send(session, serving.url + request.route, body, _REQUEST_TIMEOUT_S)
+        endpoint = Endpoint(serving.url)
+        async with endpoint.session() as session, Pool(endpoint, session) as pool:
+            return await pool.send(request.route, body, _REQUEST_TIMEOUT_S)
 
     raw = run_blocking(post(), deadline=deadline)
     decoder = codecs.getincrementaldecoder("utf-8")()  # a read may end inside a character

@@ -4,7 +4,7 @@ Importing this module applies the course's style to matplotlib.
 """
 
 from tunelab.plot.curves import bars, latency_curve, published, sweep, trade_off
-from tunelab.plot.histories import over_time
+from tunelab.plot.histories import over_time, replicas
 from tunelab.plot.sliders import what_if
 from tunelab.plot.steps import gantt
 from tunelab.plot.style import cite, panels
@@ -25,6 +25,7 @@ __all__ = [
     "parity",
     "pressure",
     "published",
+    "replicas",
     "reply",
     "sweep",
     "tokens",

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from tunelab.errors import SettingsError
-from tunelab.plot.style import TIME, cite, is_simulated, looks, run_name
+from tunelab.plot.style import BLUE, PALE, RED, TIME, cite, is_simulated, looks, run_name
 from tunelab.results.run import Run
 
 _WINDOWS = 16
@@ -51,3 +51,31 @@ def _throughput(run: Run) -> tuple[np.ndarray, np.ndarray]:
     packed = np.repeat(table.output_tokens / chunks, chunks)
     counts, edges = np.histogram(np.concatenate([*table.chunk_s]), _WINDOWS, weights=packed)
     return edges, counts / np.diff(edges)
+
+
+def replicas(run: Run) -> list[Axes]:
+    """Ray Serve's replicas above each request's latency, and the requests that failed."""
+    metrics, requests = run.metrics, run.requests
+    if "replicas" not in metrics:
+        raise SettingsError("This run's server had no replicas. Give it some: replicas=(1, 2).")
+    _, axes = plt.subplots(3, figsize=(8, 6), sharex=True, height_ratios=[1, 2.4, 1])
+    count, latency, failures = axes
+    states = metrics.replicas, metrics.replicas_starting
+    names = ["running", "starting"]
+    count.stackplot(metrics.time_s, *states, labels=names, colors=[BLUE, PALE], step="post")
+    count.set(ylabel="Replicas")
+    count.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    latency.plot(requests.sent_s, requests.e2el_ms / 1000, ".", color=BLUE)
+    latency.set(ylabel="End-to-end latency (s),\nat the time of sending", ylim=(0, None))
+    failed = np.sort(requests.ended_s[requests.failure != ""])
+    times = [0, *failed, requests.ended_s.max()]
+    failures.step(times, [*range(len(failed) + 1), len(failed)], where="post", color=RED)
+    failures.set(xlabel=TIME, ylabel="Failed\nso far", ylim=(0, 1.2 * max(1, len(failed))))
+    for ax in (count, failures):
+        ax.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    for killed in metrics.time_s[metrics.killed > 0][:1]:
+        for ax in axes:
+            ax.axvline(killed, color=RED, ls="--", lw=1)
+        latency.text(killed, 0.95, " replica killed", transform=latency.get_xaxis_transform())
+    cite(count, run.provenance)
+    return list(axes)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from tunelab.errors import SettingsError
 from tunelab.results.cautions import NOTABLE_WAIT_MS, client_bound
@@ -62,7 +61,7 @@ def _symptoms(run: Run) -> Iterator[tuple[str, str]]:
     ttft, e2el = (summary[f"mean_{name}_ms"] or 0 for name in ("ttft", "e2el"))
     if (wait := summary.get("mean_client_wait_ms") or 0) > max(NOTABLE_WAIT_MS, _NOTABLE * e2el):
         yield "the client", f"Requests waited {wait:,.0f} ms on average for a concurrency slot."
-    yield from _queueing(run.metrics, summary.get("preemptions"))
+    yield from _queueing(run, summary.get("preemptions"))
     if e2el and ttft > e2el / 2:
         yield "prefill", f"{ttft / e2el:.0%} of a request's time passed before its first token."
     elif has_requests:
@@ -72,8 +71,8 @@ def _symptoms(run: Run) -> Iterator[tuple[str, str]]:
     yield "decode", f"{pace}, and no other symptom shows."
 
 
-def _queueing(metrics: pd.DataFrame, preemptions: float | None) -> Iterator[tuple[str, str]]:
-    if not {"running", "waiting"} <= set(metrics):
+def _queueing(run: Run, preemptions: float | None) -> Iterator[tuple[str, str]]:
+    if not {"running", "waiting"} <= set(metrics := run.metrics):
         return
     busy = metrics[metrics.running + metrics.waiting > 0]
     queued, usage = busy.waiting > 0, busy.get("kv_cache_usage", 0 * busy.running)
@@ -84,11 +83,21 @@ def _queueing(metrics: pd.DataFrame, preemptions: float | None) -> Iterator[tupl
         return
     capped = queued & (busy.running == busy.running.max())
     if capped.sum() > max(1, queued.sum() / 2) and capped.mean() > _NOTABLE:
-        yield (
-            "the sequence limit",
+        seen = (
             f"In {capped.mean():.0%} of the samples exactly {busy.running.max():.0f} requests ran "
-            f"while others waited, with the KV cache at most {usage.max():.0%} full.",
+            f"while others waited, with the KV cache at most {usage.max():.0%} full."
         )
+        if run.server is None:
+            yield "the sequence limit", f"{seen} If max_num_seqs is higher, it is the token budget."
+        elif busy.running.max() >= (run.server.max_num_seqs or _least_default(run)):
+            yield "the sequence limit", seen
+        else:
+            yield "prefill", f"{seen} That is below max_num_seqs, so the token budget was spent."
+
+
+def _least_default(run: Run) -> int:
+    """Of max_num_seqs, which a server's log does not give."""
+    return 32 if run.provenance.on_cpu else 256
 
 
 def _gaps(run: Run, preemptions: float | None) -> Iterator[tuple[str, str]]:
