@@ -4,6 +4,8 @@ A script for the engine's own Python, so it imports nothing from tunelab. It tak
 `vllm serve`, and a plan in TUNELAB_RAY_PLAN. It keeps the replicas' states in the plan's file.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import signal

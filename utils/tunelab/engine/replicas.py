@@ -21,6 +21,7 @@ from tunelab.specs.hardware import Machine
 from tunelab.specs.load import bounds
 from tunelab.specs.server import Server
 
+_ANSWER_LIMIT_S = 30
 _OBJECT_STORE_BYTES = 2**28  # it carries only requests; Ray would take 30% of the memory
 
 
@@ -39,7 +40,7 @@ def check(server: Server, engine: Engine, machine: Machine, address: str | None)
 
 class RayServing(Serving):
     def __init__(self, *arguments: Any, address: str | None, **options: Any) -> None:
-        self._address = address
+        self._address, self._deployed_at = address, 0.0
         self._folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, as it holds Unix sockets
         super().__init__(*arguments, **options)
         self._workers = []  # Ray replaces a replica that dies
@@ -81,7 +82,9 @@ class RayServing(Serving):
         if not machine.gpus:  # workers on an existing cluster do not inherit our variables
             wanted = ("VLLM_CPU_", "TORCHDYNAMO_", "VLLM_NO_USAGE", "GLOO_", "VLLM_HOST_IP")
             passed = {name: value for name, value in variables.items() if name.startswith(wanted)}
-            plan["llm_config"]["runtime_env"]["env_vars"] |= passed
+            # Left to vLLM, every replica would pin a thread to every core.
+            threads = {"VLLM_CPU_OMP_THREADS_BIND": "all", "OMP_NUM_THREADS": str(plan["cores"])}
+            plan["llm_config"]["runtime_env"]["env_vars"] |= passed | threads
         variables |= private_ray(self._folder, variables) | {"TUNELAB_RAY_PLAN": json.dumps(plan)}
         if self._address:
             del variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
@@ -91,9 +94,15 @@ class RayServing(Serving):
         try:
             self.url = self._status()["url"]
             log.read_settings(self._process.output())  # Ray forwards a replica's log late
-        except (FileNotFoundError, EngineError):
+            served = super()._served_models()
+        except FileNotFoundError:
             return None
-        return super()._served_models()
+        except EngineError:
+            served = None
+        self._deployed_at = self._deployed_at or time.monotonic()
+        if served is None and time.monotonic() - self._deployed_at > _ANSWER_LIMIT_S:
+            raise EngineError(f"Ray deployed vLLM, which does not answer: {self._process.log}")
+        return served
 
     def _status(self) -> Any:
         return json.loads((self._folder / "status.json").read_bytes())
@@ -119,4 +128,5 @@ def private_ray(home: Path, variables: dict[str, str]) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means a node at 127.0.0.1
         "RAY_DEDUP_LOGS": "0",
+        "RAY_COLOR_PREFIX": "0",
     }
