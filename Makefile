@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: lab live test test-live lint outputs calibration ledger lock
+.PHONY: lab live site test test-delivery test-live lint outputs calibration ledger benchmark lock
 
 lab: $(READY)  ## Open the course, answered from recordings
 	$(BIN)/tunelab lab
@@ -11,12 +11,18 @@ live: $(READY)  ## Install an engine, and open the course against real servers
 	$(BIN)/tunelab engine install 0.9.2
 	$(BIN)/tunelab lab --target live
 
+site: $(READY)  ## Build the book and the slides, into build/site
+	$(BIN)/python book/build.py
+
 test: $(READY)  ## Unit tests, lessons through papermill, and saved outputs through nbval
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	TUNELAB_TARGET=recorded $(BIN)/pytest -q -n 2 --dist loadscope --nbval notebooks
 
-test-live: $(READY)  ## Lessons on real vLLM, on the CPU
-	$(BIN)/tunelab engine install 0.9.2 --device cpu
+test-delivery: $(READY)  ## Clean installs; JupyterLab and the site in Chromium
+	$(BIN)/pytest -q -n 2 --dist loadfile -m delivery
+
+test-live: $(READY)  ## Lessons, Ray Serve and llama.cpp beside real vLLM, on the CPU
+	$(BIN)/tunelab engine install 0.9.2 --device cpu --ray --llama-cpp
 	$(BIN)/pytest -m live --durations 0 tests/test_live.py
 
 lint: $(READY)
@@ -34,6 +40,12 @@ calibration: $(READY)  ## Fit the simulator again, and measure its error on the 
 
 ledger: $(READY)  ## Write the ledger's page and the README's table, after a new claim or recording
 	$(BIN)/python -m tunelab.ledger
+
+benchmark: $(READY)  ## Our load client beside two others, and the course's own speed
+	$(BIN)/tunelab engine install 0.9.2
+	$(BIN)/uv venv -q --allow-existing -p $(BIN)/python build/aiperf
+	$(BIN)/uv pip install -q --compile-bytecode -p build/aiperf aiperf==AIPERF
+	$(BIN)/python benchmarks/instrument.py
 
 lock:  ## Pin everything that pyproject.toml needs
 	$(BIN)/uv pip compile -q pyproject.toml --extra test --universal --python-version 3.11 \

@@ -53,7 +53,7 @@ class StandIn:
     most_open: int = 0
 
     def __post_init__(self):
-        self._blocks, self._queries, self._hits = set(), 0, 0
+        self._blocks, self._queries, self._hits, self._generated = set(), 0, 0, 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -107,6 +107,8 @@ class StandIn:
             "num_requests_waiting": 0,
             "gpu_cache_usage_perc": self.open / 10_000,
             "num_preemptions_total": 0,
+            "prompt_tokens_total": 1000 + self._queries,
+            "generation_tokens_total": 500 + self._generated,
             "gpu_prefix_cache_queries_total": 1000 + self._queries,  # from earlier traffic
             "gpu_prefix_cache_hits_total": 900 + self._hits,
         }
@@ -139,6 +141,7 @@ class StandIn:
             await asyncio.sleep(0.01)
         await asyncio.sleep(3600 if fault == "hang" else self.first_s)
         tokens = min(body["max_tokens"], self.most_tokens or body["max_tokens"])
+        self._generated += tokens
         counts = {"prompt_tokens": round(len(prompt) * self.prompt_scale)}
         usage = {"usage": counts | {"completion_tokens": tokens}}
         early = self.usage_on_last_token and not chat

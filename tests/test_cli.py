@@ -110,8 +110,8 @@ def test_lab_opens_the_first_lesson_on_loopback_behind_a_token(tmp_path, monkeyp
             base, page, token = next(
                 m for line in jupyter.stderr if (m := re.search(pattern, line))
             ).groups()
-            assert page == "/lab/tree/00_start_here.ipynb"
-            lesson = f"{base}/api/contents/00_start_here.ipynb"
+            assert page == "/lab/tree/notebooks/00_start_here.ipynb"
+            lesson = f"{base}/api/contents/notebooks/00_start_here.ipynb"
             assert eventually(lambda: listens(int(base.rpartition(":")[2])))
             assert json.load(opener.open(f"{lesson}?token={token}"))["type"] == "notebook"
             with pytest.raises(urllib.error.HTTPError, match="403"):

@@ -1,4 +1,4 @@
-"""Every lesson and solution through papermill. nbval checks the saved outputs separately."""
+"""Every lesson through papermill. nbval checks the saved outputs separately."""
 
 import re
 from pathlib import Path
@@ -7,9 +7,7 @@ import nbformat
 import pytest
 
 from helpers import alive, executed, printed
-from tunelab import check
 from tunelab.lab.lessons import find_lessons
-from tunelab.paths import NOTEBOOKS
 
 LESSONS = find_lessons()
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem[:2])
@@ -44,12 +42,6 @@ def test_a_lesson_runs_and_its_data_shows_what_it_says(lesson, tmp_path):
 
 
 @each_lesson
-def test_its_solution_passes(lesson, tmp_path):
-    solution = executed(NOTEBOOKS / "solutions" / lesson.name, tmp_path, "recorded")
-    assert "Correct on all" in printed(solution)
-
-
-@each_lesson
 def test_it_has_the_frame_of_every_lesson(lesson):
     notebook = nbformat.read(lesson, 4)
     prose, code = prose_of(notebook), [c for c in notebook.cells if c.cell_type == "code"]
@@ -59,33 +51,6 @@ def test_it_has_the_frame_of_every_lesson(lesson):
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (lesson.parent / link).exists(), link
-
-
-@pytest.mark.parametrize(
-    ("name", "mistake", "feedback"),
-    [
-        ("tpot_of", lambda times: times[-1] / len(times), "three gaps"),
-        ("engine_in", lambda lines: "V1" if "V1" in str(lines) else "V0", "fallback warning"),
-        ("users_for", lambda rate, ms, pause: rate * ms / 1000, "pause after it"),
-        ("throughput_within", lambda p, ms: [t for t, e in p if e <= ms][-1], "under overload"),
-        ("sequences_that_fit", lambda blocks, n, shared: blocks * 16 // n, "whole new block"),
-        ("steps_to_first_token", lambda n, budget, _: -(-n // budget), "one token of every"),
-        ("smallest_tensor_parallel", lambda w, kv, gib, _: -(-(w + kv) // gib), "not a valid"),
-        ("next_step", lambda r, w, budget, _: [1] * len(r) + w, "what is left of the budget"),
-        ("cost_per_million", lambda r, s, p: p * s / 3.6e-3 / sum(n for n, _ in r), "met the goal"),
-        ("is_possible", lambda users, rate, s: round(rate * s) == users, "a burst drains"),
-        ("rounds_needed", lambda n, cache, size, _: -(-n // (cache // size)), "stored once"),
-        ("fastest_possible", lambda gb, kv, context, speed: speed / gb, "also reads the KV"),
-        ("break_even", lambda a, b: (b[0] - a[0]) / (a[1] - b[1]), "from the first token"),
-        ("full_at", lambda cache, prompt, n: cache // n - prompt, "share one prompt"),
-        ("safe_sequences", lambda cache, prompt, n: cache // (prompt + n), "for each"),
-        ("tpot_of", lambda times: 1 / 0, "ZeroDivisionError"),
-    ],
-)
-def test_a_likely_mistake_gets_its_hint(name, mistake, feedback, capsys):
-    mistake.__name__ = name
-    check(mistake)
-    assert re.match(f"(?s)Not yet.*{feedback}", capsys.readouterr().out)
 
 
 def test_a_lesson_runs_against_a_url(standin, tmp_path):

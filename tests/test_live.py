@@ -2,13 +2,19 @@
 
 import json
 import re
+import subprocess
 import uuid
 from contextlib import suppress
 
+import openai
 import psutil
 import pytest
 
-from helpers import executed, printed, tunelab
+from helpers import eventually, executed, printed, tunelab
+from tunelab import Goal, Lab, Load, Mix, Server, plot, ray_serve
+from tunelab.engine.installed import find_engine
+from tunelab.engine.llama_cpp import LlamaCpp
+from tunelab.engine.machine import detect
 from tunelab.lab.lessons import find_lessons
 
 pytestmark = pytest.mark.live
@@ -36,11 +42,17 @@ def carrying(mark):
     return found
 
 
-@pytest.mark.parametrize("number", EXPECTED)
-def test_a_lesson_runs_live_and_leaves_no_process(number, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def leaves_no_process(monkeypatch):
     monkeypatch.setenv("LIVE_TEST_MARK", mark := uuid.uuid4().hex)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("TUNELAB_VLLM_VERSION", "0.9.2")
+    yield
+    assert eventually(lambda: carrying(mark) == [], 5), carrying(mark)
+
+
+@pytest.mark.parametrize("number", EXPECTED)
+def test_a_lesson_runs_live(number, tmp_path):
     notebook = executed(find_lessons([number])[0], tmp_path, "live")
     text = printed(notebook)
     for pattern in EXPECTED[number]:
@@ -49,12 +61,9 @@ def test_a_lesson_runs_live_and_leaves_no_process(number, tmp_path, monkeypatch)
     live_part = text.partition("Rank shares and quantised weights need a GPU")[0]
     assert "requests failed" not in text and "recorded" not in live_part
     assert number == "01" or "<Figure" in text
-    assert carrying(mark) == []
 
 
-def test_a_measured_search_tries_real_servers_and_leaves_no_process(monkeypatch):
-    monkeypatch.setenv("LIVE_TEST_MARK", mark := uuid.uuid4().hex)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+def test_a_measured_search_tries_real_servers():
     answer = tunelab(
         *("tune", "--target", "live", "--model", "smollm2-135m", "--vllm-version", "0.9.2"),
         *("--max-model-len", 512, "--max-num-seqs", 8, "--max-num-batched-tokens", 256),
@@ -62,6 +71,76 @@ def test_a_measured_search_tries_real_servers_and_leaves_no_process(monkeypatch)
         *("--input-tokens", 400, "--prefix-tokens", 384, "--output-tokens", 2, "--requests", 8),
     )
     result = json.loads(answer.stdout)
-    assert result["origin"] == "measured" and carrying(mark) == []
+    assert result["origin"] == "measured"
     # Nearly all of each prompt is shared, so turning the cache off must lose.
     assert [row["caching"] for row in result["trials"]] == ["default", False]
+
+
+def test_vllm_and_llama_cpp_serve_one_model_and_are_compared():
+    server, load = Server("smollm2-135m", max_model_len=512), Load(32, 8, concurrency=2)
+    ask = {"prompt": "The capital of France is", "max_tokens": 16, "temperature": 0}
+    with Lab("live") as lab:
+        link = lab.connect(server)
+        with LlamaCpp(server, load, find_engine("cpu", "0.9.2"), detect()) as other:
+            theirs = openai.OpenAI(base_url=f"{other.url}/v1", api_key="none").completions
+            texts = {
+                route.create(model=link.model, **ask).choices[0].text
+                for route in (theirs, link.client.completions)
+            }
+            done = tunelab(
+                *("compare", other.url, link.client.base_url, "--users", "1,2", "--json"),
+                *("--input-tokens", 32, "--output-tokens", 8, "--ttft-ms", 60_000),
+            )
+        in_a_lesson = lab.compare_with_llama_cpp(server, load, users=[2], goal=Goal(ttft_ms=6e4))
+    assert len(texts) == 1 and "Paris" in texts.pop()
+    result = json.loads(done.stdout)
+    assert result["verdict"] != "failed" and "requests failed" not in done.stdout
+    assert done.returncode == (result["verdict"] == "worse")
+    assert [run.summary()["total_output_tokens"] for run in in_a_lesson.runs] == [32] * 6
+
+
+def listening(pids):
+    for process in map(psutil.Process, pids):
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            yield from ((process, each.laddr.ip) for each in sockets if each.status == "LISTEN")
+
+
+def test_ray_adds_a_replica_and_survives_its_death():
+    server = Server(
+        "smollm2-135m", max_model_len=256, max_num_seqs=4, replicas=(1, 2), target_ongoing_requests=2
+    )
+    # The burst asks for a second replica on any CPU. The trickle outlasts its start and its end.
+    traffic = Mix(
+        burst=Load(16, 64, concurrency=6, requests=30, delay=3),
+        trickle=Load(16, 4, rate=0.5, requests=70, warmup=0),
+    )
+    with Lab("live") as lab:
+        (run,) = lab.sweep(server, traffic, repeats=1, kill_replica_after=1)
+        # PyTorch's rendezvous, in vLLM's engine process, always listens on every address.
+        open_to_all = [p for p, ip in listening(lab.pids()) if not ip.endswith("127.0.0.1")]
+        assert all("multiprocessing" in " ".join(p.cmdline()) for p in open_to_all), open_to_all
+    states = run.metrics
+    killed = states.time_s[states.killed > 0].min()
+    assert states.replicas.iloc[0] == 1 and states.replicas.max() == 2
+    assert states.replicas[states.time_s > killed].min() == 1
+    later = run.requests[run.requests.sent_s > killed + 5]
+    assert len(later) and (later.failure == "").all() and run.summary()["failed"] <= 4
+    assert len(plot.replicas(run)) == 3
+
+
+def test_rays_own_classes_accept_the_gpu_configuration():
+    server = Server("qwen2.5-0.5b", max_num_seqs=64, enable_prefix_caching=False, replicas=(1, 2))
+    code = """
+import sys, yaml
+from ray.serve.llm import LLMConfig
+from ray.serve.schema import ServeDeploySchema
+from vllm import AsyncEngineArgs
+(application,) = ServeDeploySchema.parse_obj(yaml.safe_load(sys.stdin)).applications
+config = LLMConfig(**application.args["llm_configs"][0])
+print(config.accelerator_type, AsyncEngineArgs(**config.engine_kwargs).max_num_seqs)
+"""
+    text = ray_serve.serve_yaml(server, accelerator_type="L4", gpu_share=0.5)
+    python = find_engine("cpu", "0.9.2").python
+    done = subprocess.run([python, "-c", code], input=text, capture_output=True, text=True)
+    assert done.stdout.endswith("L4 64\n"), done.stderr

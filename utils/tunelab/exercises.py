@@ -9,12 +9,13 @@ from tunelab.paths import DATA
 from tunelab.specs.values import one_of
 
 
-def check(answer: Callable[..., Any]) -> None:
-    """Try the learner's function, found by its name, and say what is off."""
+def check(answer: Callable[..., Any], *, hint: bool = False) -> None:
+    """Try the learner's function, found by its name, and say what is off. Or give a hint."""
     exercises = tomllib.loads((DATA / "exercises.toml").read_text(encoding="utf-8"))
     name = str(getattr(answer, "__name__", answer))
     one_of("The function passed to check", name, tuple(exercises))
-    print(_verdict(answer, exercises[name]))
+    exercise = exercises[name]
+    print(f"Hint: {exercise['hint']}" if hint else _verdict(answer, exercise["cases"]))
 
 
 def _verdict(answer: Callable[..., Any], cases: list[dict[str, Any]]) -> str:
@@ -23,11 +24,12 @@ def _verdict(answer: Callable[..., Any], cases: list[dict[str, Any]]) -> str:
         try:
             got = answer(*case["given"])
         except Exception as error:
-            return f"Not yet: {call} raised {error!r}.\n{case['hint']}"
+            return f"Not yet: {call} raised {error!r}.\n{case['feedback']}"
         if got is ... or (got is None and not number):
-            return "Not answered yet: replace the ... and run this cell again."
+            ask = f"check({answer.__name__}, hint=True)"
+            return f"Not answered yet: replace the ... and run this again. For a hint: {ask}"
         if not _matches(got, wanted := case.get("expect")):
-            return f"Not yet: {call} gave {got!r}, and should give {wanted!r}.\n{case['hint']}"
+            return f"Not yet: {call} gave {got!r}, and should give {wanted!r}.\n{case['feedback']}"
     return f"Correct on all {len(cases)} cases."
 
 

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
-# A wheel carries data/ and notebooks/ inside the package; a checkout has them at its top.
-_ROOT = _PACKAGE if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
-DATA = _ROOT / "data"
+# A wheel carries data/, docs/ and notebooks/ inside the package; a checkout has them at its top.
+IN_A_WHEEL = (_PACKAGE / "data").is_dir()
+COURSE = _PACKAGE if IN_A_WHEEL else _PACKAGE.parents[1]
+DATA = COURSE / "data"
 CALIBRATION = DATA / "calibration"
-NOTEBOOKS = _ROOT / "notebooks"
 
 
 def cache_dir() -> Path:

@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, which may hold a key
     rich_markup_mode=None,
 )
-for command in (course.lab, engines.doctor, course.run, course.record):
+for command in (course.init, course.lab, engines.doctor, course.run, course.record):
     app.command()(command)
 app.command()(measuring.bench)
 app.command()(measuring.show)

@@ -1,4 +1,4 @@
-"""`tunelab lab`, `run` and `record`: the commands that work on lessons."""
+"""`tunelab init`, `lab`, `run` and `record`: the commands that work on lessons."""
 
 import os
 import sys
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tunelab.paths import NOTEBOOKS, recordings_dir
+from tunelab.errors import SettingsError
+from tunelab.paths import COURSE, IN_A_WHEEL, recordings_dir
 from tunelab.specs.values import positive
 
 if TYPE_CHECKING:
@@ -27,24 +28,44 @@ Version = Annotated[
 Weights = Annotated[str | None, typer.Option(help="On a GPU: real (the default) or random.")]
 Model = Annotated[str | None, typer.Option(help="On a URL: which of its models to use.")]
 
+Cap = Annotated[
+    int | None, typer.Option(min=0, help="On a URL: most open requests. Default: 8; 0 is no cap.")
+]
+
+
+def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")]) -> None:
+    """Copy the lessons and the manual to a folder of your own. No file is overwritten."""
+    from tunelab.lab.lessons import copy_course
+
+    written, kept = copy_course(folder)
+    print(f"Wrote {written} files to {folder}" + f", and kept {kept} as they were" * bool(kept))
+    print("In that folder, run `tunelab lab`.")
+
 
 def lab(
     target: TargetName = "recorded",
     vllm_version: Version = None,
     weights: Weights = None,
     model: Model = None,
+    max_concurrency: Cap = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The first port to try.")] = 8888,
     browser: Annotated[bool, typer.Option(help="Open a browser window.")] = True,
 ) -> None:
     """Open the course in JupyterLab, on loopback with Jupyter's token."""
-    from tunelab.lab.lessons import find_lessons
+    from tunelab.lab.lessons import course_folder, find_lessons
 
-    _choose(target, vllm_version, weights, model)
+    if (folder := course_folder()) == COURSE and IN_A_WHEEL:  # an upgrade would delete the work
+        raise SettingsError("There is no course here. Run `tunelab init course`, and go into it.")
+    _choose(target, vllm_version, weights, model, max_concurrency)
     options = [
         "--ip=127.0.0.1",
         f"--port={port}",
-        f"--ServerApp.root_dir={NOTEBOOKS}",
-        f"--LabApp.default_url=/lab/tree/{find_lessons()[0].name}",
+        f"--ServerApp.root_dir={folder}",
+        f"--LabApp.default_url=/lab/tree/notebooks/{find_lessons()[0].name}",
+        # These two would fetch from the internet, and put a question before the first lesson.
+        "--LabApp.news_url=",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
         *([] if browser else ["--no-browser"]),
         *(["--allow-root"] if os.geteuid() == 0 else []),  # as in most GPU containers
     ]
@@ -60,12 +81,13 @@ def run(
     vllm_version: Version = None,
     weights: Weights = None,
     model: Model = None,
+    max_concurrency: Cap = None,
 ) -> None:
     """Execute lessons with papermill. Exits 1 if one fails."""
     from tunelab.lab.lessons import execute, find_lessons
 
     chosen, failed = find_lessons(lessons or ()), False
-    _choose(target, vllm_version, weights, model)
+    _choose(target, vllm_version, weights, model, max_concurrency)
     for lesson in chosen:
         began, executed = time.monotonic(), out.absolute() / lesson.name
         error = execute(lesson, executed, target)
@@ -129,10 +151,13 @@ def asked_by(names: list[str]) -> list["Experiment"]:
     return asked
 
 
-def _choose(target: str, vllm_version: str | None, weights: str | None, model: str | None) -> None:
+def _choose(
+    target: str, vllm_version: str | None, weights: str | None, model: str | None, cap: int | None
+) -> None:
     """Hand the choices to the lessons' kernels, having checked that they can work."""
     from tunelab.lab.lab import Lab
 
-    Lab(target, vllm_version=vllm_version, weights=weights, model=model)
+    Lab(target, vllm_version=vllm_version, weights=weights, model=model, max_concurrency=cap)
     chosen = {"TARGET": target, "VLLM_VERSION": vllm_version, "WEIGHTS": weights, "MODEL": model}
+    chosen["MAX_CONCURRENCY"] = None if cap is None else str(cap)
     os.environ.update({f"TUNELAB_{name}": value for name, value in chosen.items() if value})

@@ -14,6 +14,7 @@ from tunelab.access import reserve_descriptors
 from tunelab.client.background import run_blocking
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.monitors import LoopWatch, MetricsSampler, Probe
+from tunelab.client.neighbours import other_traffic
 from tunelab.client.pool import Pool
 from tunelab.client.sender import Sender
 from tunelab.results.provenance import Provenance
@@ -115,12 +116,14 @@ async def _timed(
     await sampler.sample()
     rows = [{"part": name, **row} for name, sender in senders.items() for row in sender.rows(start)]
     valid = [each for sender in senders.values() for each in sender.validity()]
+    table, metrics = pd.DataFrame(rows).astype({"input_tokens": float}), sampler.table(start)
+    notes = [note for sender in senders.values() for note in sender.notes()]
     return Run(
-        table=pd.DataFrame(rows).astype({"input_tokens": float}),
-        metrics=sampler.table(start),
+        table=table,
+        metrics=metrics,
         load=load,
         provenance=provenance,
         client=health,
         valid_share=sum(valid) / len(valid) if valid else None,
-        notes=tuple(dict.fromkeys(note for sender in senders.values() for note in sender.notes())),
+        notes=(*dict.fromkeys(notes), *other_traffic(table, metrics)),
     )

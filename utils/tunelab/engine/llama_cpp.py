@@ -9,8 +9,9 @@ from typing import Self
 
 from tunelab.engine import log, to_gguf
 from tunelab.engine.installed import FINISHED_MARK, Engine
+from tunelab.engine.ports import Port
 from tunelab.engine.processes import Guarded
-from tunelab.engine.serving import HOST, claim_port, new_log, served_models
+from tunelab.engine.serving import new_log, served_models
 from tunelab.errors import EngineError, SettingsError
 from tunelab.paths import cache_dir
 from tunelab.results.files import replacing
@@ -42,11 +43,11 @@ class LlamaCpp:
 
     def __init__(self, server: Server, load: Load, engine: Engine, machine: Machine) -> None:
         check(server)
-        slots, port = load.concurrency or 1, claim_port(None)
+        slots, self._port = load.concurrency or 1, Port()
         context = slots * (longest_request(load) + _SPARE_TOKENS)
-        self.url = f"http://{HOST}:{port}"
+        self.url = self._port.url
         self._arguments = [
-            *("--model", _converted(server, engine).name, "--host", HOST, "--port", str(port)),
+            *("--model", _converted(server, engine).name, *self._port.flags),
             *("--parallel", str(slots), "--ctx-size", str(context)),
             *("--threads", str(machine.cores)),
         ]
@@ -74,6 +75,7 @@ class LlamaCpp:
 
     def __exit__(self, *_: object) -> None:
         self._process.stop()
+        self._port.release()
 
 
 def _converted(server: Server, engine: Engine) -> Path:

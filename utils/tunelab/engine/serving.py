@@ -1,7 +1,6 @@
 """One running `vllm serve`: started, checked against what was asked for, and stopped."""
 
 import json
-import socket
 import tempfile
 import time
 import urllib.request
@@ -12,6 +11,7 @@ from tunelab import offline
 from tunelab.access import auth_headers, raise_descriptor_limit
 from tunelab.engine import log, preflight
 from tunelab.engine.installed import Engine
+from tunelab.engine.ports import Port
 from tunelab.engine.processes import Guarded, crashed
 from tunelab.engine.random_weights import write_model_folder
 from tunelab.errors import EngineError, OutOfTimeError
@@ -21,7 +21,6 @@ from tunelab.results.provenance import Provenance
 from tunelab.specs.hardware import Machine
 from tunelab.specs.server import Server
 
-HOST = "127.0.0.1"
 STARTUP_LIMIT_S = 3600  # a first start may download the weights
 _POLL_S = 0.2
 _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -43,9 +42,9 @@ class Serving:
         self.server = server = preflight.adapt(server, machine, engine.release)
         arguments = server._arguments(engine.release)
         arguments += [] if server.offline else engine.release.quiet_flags
-        port = claim_port(port)
-        arguments += ["--host", HOST, "--port", str(port)]
-        self.url = f"http://{HOST}:{port}"
+        self._port = Port(port)
+        arguments += self._port.flags
+        self.url = self._port.url
         self.model = server._source()
         self._workers: list[int] = []
         began = time.monotonic()
@@ -89,6 +88,7 @@ class Serving:
 
     def stop(self) -> None:
         self._process.stop()
+        self._port.release()
 
     def _start(self, engine: Engine, machine: Machine, arguments: list[str]) -> Guarded:
         server, cwd = self.server, None
@@ -143,16 +143,3 @@ def new_log() -> Path:
         prefix=time.strftime("%Y%m%d-%H%M%S-"), suffix=".log", dir=logs, delete=False
     ) as file:
         return Path(file.name)
-
-
-def claim_port(port: int | None) -> int:
-    """vLLM binds with SO_REUSEPORT, so on a taken port it would start and share the traffic."""
-    with socket.socket() as probe:
-        try:
-            probe.bind((HOST, port or 0))
-        except (OSError, OverflowError) as error:
-            message = (
-                f"Port {port} is taken or not allowed ({error}). Leave it out to get a free one."
-            )
-            raise EngineError(message) from None
-        return int(probe.getsockname()[1])

@@ -12,6 +12,7 @@ from tunelab.lab.connection import Connection
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.host import local_host
 from tunelab.lab.recordings import Recordings
+from tunelab.lab.sharing import chosen_cap
 from tunelab.lab.targets import Live, Recorded, Simulated, Target, Url
 from tunelab.paths import recordings_dir
 from tunelab.results.comparison import Comparison
@@ -33,7 +34,8 @@ class Lab:
     `weights` is "real" or "random". On a URL, `model` picks one of the server's models. The
     simulated target takes any `vllm_version`, and a `gpu` as `simulate` does. With
     `simulate=False`, a sweep that is neither measured nor recorded returns no runs. With a
-    `ray_address`, live servers that have `replicas` are deployed on that cluster.
+    `ray_address`, live servers that have `replicas` are deployed on that cluster. On a URL, loads
+    are cut to `max_concurrency` open requests (TUNELAB_MAX_CONCURRENCY, else 8; 0 is no cap).
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Lab:
         gpu: str = "h100",
         simulate: bool = True,
         ray_address: str | None = None,
+        max_concurrency: int | None = None,
     ) -> None:
         self._simulate = simulate
         self._warned: set[str] = set()
@@ -64,6 +67,7 @@ class Lab:
             model or os.environ.get("TUNELAB_MODEL"),
             gpu,
             ray_address,
+            chosen_cap(max_concurrency),
         )
 
     def __repr__(self) -> str:
@@ -209,6 +213,7 @@ def _open(
     model: str | None,
     gpu: str,
     ray_address: str | None,
+    cap: int,
 ) -> Target:
     one_of("weights", weights, ("real", "random"))
     recordings = Recordings(recordings_dir())
@@ -223,7 +228,7 @@ def _open(
             'The target is "simulated", "recorded", "live" or a URL like http://127.0.0.1:8000, '
             f"not {target!r}."
         )
-    return Url(Endpoint.parse(target), model, recordings)
+    return Url(Endpoint.parse(target), model, recordings, cap)
 
 
 def _listed(given: Any, *kinds: type) -> list[Any]:

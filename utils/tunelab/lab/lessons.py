@@ -1,15 +1,41 @@
-"""Finding lessons, and executing them with papermill."""
+"""Finding lessons, copying them for a learner, and executing them with papermill."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from tunelab.errors import FileError, SettingsError
-from tunelab.paths import NOTEBOOKS
+from tunelab.paths import COURSE
+from tunelab.results.files import replacing
+
+_LESSON = "[0-9][0-9]_*.ipynb"
+
+
+def course_folder() -> Path:
+    """The copy of the course that we are in, or else the one that came with the package."""
+    here = Path.cwd()
+    top = here.parent if here.name == "notebooks" else here
+    return top if any(top.glob(f"notebooks/{_LESSON}")) else COURSE
+
+
+def copy_course(folder: Path) -> tuple[int, int]:
+    """Returns how many files were written, and how many were there already and are kept."""
+    patterns = ("notebooks/*.ipynb", "notebooks/solutions/*.ipynb", "docs/*.*")
+    files = {folder / f.relative_to(COURSE): f for p in patterns for f in sorted(COURSE.glob(p))}
+    try:
+        new = [copy for copy in files if not (copy.exists() or copy.is_symlink())]
+        for copy in new:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(copy) as scratch:
+                shutil.copyfile(files[copy], scratch)
+    except OSError as error:
+        raise FileError(f"Cannot write the course to {folder}: {error.strerror}.") from None
+    return len(new), len(files) - len(new)
 
 
 def find_lessons(names: Sequence[str] = ()) -> list[Path]:
     """A name is a number ("03" or "3"), a lesson's file name or a notebook's path. None is all."""
-    lessons = sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))
+    lessons = sorted((course_folder() / "notebooks").glob(_LESSON))
     return list(dict.fromkeys(_find(name, lessons) for name in names)) if names else lessons
 
 

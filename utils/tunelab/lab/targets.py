@@ -15,6 +15,7 @@ from tunelab.lab.fitting import Fitted, fit
 from tunelab.lab.host import Host
 from tunelab.lab.recorder import device_for
 from tunelab.lab.recordings import Recordings
+from tunelab.lab.sharing import capped
 from tunelab.predict.simulator import simulate
 from tunelab.results.launch import Launch
 from tunelab.results.provenance import Provenance
@@ -184,9 +185,9 @@ class Url(Recorded):
     We cannot restart it, so other servers are skipped, and their recordings are shown instead.
     """
 
-    def __init__(self, endpoint: Endpoint, model: str | None, recordings: Recordings) -> None:
+    def __init__(self, endpoint: Endpoint, model: str | None, recordings: Recordings, cap: int) -> None:
         super().__init__(recordings)
-        self._endpoint = endpoint
+        self._endpoint, self._cap = endpoint, cap
         self._model = run_blocking(endpoint.find_model(model))
         self._stand_in = Server(self._model, "auto", label="endpoint")
 
@@ -213,7 +214,14 @@ class Url(Recorded):
         for server in skipped:
             self._skip(server)
         recorded = super().experiments(skipped, loads, repeats, fresh)
-        measured = super().experiments([self._stand_in] * bool(plain), loads, repeats, fresh)
+        sent = list(dict.fromkeys(capped(load, self._cap) for load in loads))
+        if plain and sent != loads:
+            print(
+                f"This endpoint may be shared, so these loads are cut to {self._cap} open requests, "
+                "and will not show its limits. If it is yours alone, use --max-concurrency 0, or "
+                "Lab(TARGET, max_concurrency=0)."
+            )
+        measured = super().experiments([self._stand_in] * bool(plain), sent, repeats, fresh)
         found = [each for each in recorded if self.recordings.has(each)]
         return (found if measured else recorded) + measured
 

@@ -11,6 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from tunelab.plot.alt_text import attach_in_notebooks
 from tunelab.results.run import Run
 
 # Okabe and Ito's palette, which stays distinct under colour blindness. Markers repeat the cue.
@@ -21,6 +22,7 @@ TIME = "Time since the run began (s)"
 _MARKERS = "os^DvPX"
 _ENGINE_SLOTS = {"V1": 0, "V0": 1}  # an engine keeps its colour from lesson to lesson
 
+attach_in_notebooks()
 plt.rcParams.update(
     {
         "figure.figsize": (7.5, 4.2),

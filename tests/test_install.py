@@ -1,0 +1,50 @@
+"""The package as users get it: in a new environment, far from the checkout."""
+
+import subprocess
+import sys
+
+import pytest
+
+from helpers import tunelab
+from tunelab.lab.lessons import find_lessons
+from tunelab.paths import COURSE
+
+UV = [sys.executable, "-m", "uv"]
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.delivery
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_course_runs_in_a_folder_of_its_own(source, tmp_path):
+    if source == "wheel":
+        run(*UV, "build", "--wheel", "--out-dir", tmp_path, cwd=COURSE)
+    package = next(tmp_path.glob("*.whl"), f"git+{COURSE.as_uri()}")
+    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(*UV, "pip", "install", "--compile-bytecode", "--python", "env", package, cwd=tmp_path)
+    command = tmp_path / "env/bin/tunelab"
+    assert "tunelab init" in subprocess.run([command, "lab"], cwd=tmp_path, capture_output=True, text=True).stderr
+    run(command, "init", "course", cwd=tmp_path)
+    passed = run(command, "run", cwd=tmp_path / "course").count(": passed")
+    assert passed == len(find_lessons())
+
+
+def test_init_keeps_a_learners_work_and_run_uses_it(tmp_path):
+    folder = tmp_path / "my course"
+    assert tunelab("init", folder).returncode == 0
+    lesson, page = folder / "notebooks/01_launch_v0_and_v1.ipynb", folder / "docs/glossary.md"
+    lesson.write_text(lesson.read_text().replace("import pandas as pd", "1 / 0"))
+    page.unlink()
+    assert "Wrote 1 files" in tunelab("init", folder).stdout and page.exists()
+    for inside in (folder, lesson.parent):
+        assert "FAILED, ZeroDivisionError" in tunelab("run", "01", cwd=inside).stdout
+
+
+def test_init_on_a_file_names_the_cause(tmp_path):
+    (file := tmp_path / "course").write_text("mine")
+    done = tunelab("init", file)
+    assert done.returncode == 2 and "Not a directory" in done.stderr and file.read_text() == "mine"

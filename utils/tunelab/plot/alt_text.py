@@ -1,0 +1,54 @@
+"""A figure in words, for a screen reader: its axes, and where each line starts and ends."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.container import BarContainer, ErrorbarContainer
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+
+def describe(figure: Figure) -> str:
+    return " ".join(" ".join(_panel(ax) for ax in figure.axes).split())
+
+
+def attach_in_notebooks() -> None:
+    """From here on, each figure that a notebook shows carries its description."""
+    if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        shell.display_formatter.mimebundle_formatter.for_type(Figure, _bundle)
+
+
+def _bundle(figure: Figure) -> tuple[dict[str, str], dict[str, Any]]:
+    text = describe(figure)
+    return {"text/plain": f"<Figure: {text}>"}, {"image/png": {"alt": text}}
+
+
+def _panel(ax: Axes) -> str:
+    labels = (each.get_xlabel() for each in ax.get_shared_x_axes().get_siblings(ax))
+    axes = " against ".join(filter(None, [ax.get_ylabel(), ax.get_xlabel() or max(labels)]))
+    parts = (ax.get_title("left"), axes, "; ".join(_contents(ax)))
+    return " ".join(f"{part}." for part in parts if part)
+
+
+def _contents(ax: Axes) -> Iterator[str]:
+    for bars in (each for each in ax.containers if isinstance(each, BarContainer)):
+        if bars.orientation == "horizontal" and len(bars) == len(names := ax.get_yticklabels()):
+            yield from (
+                f"{name.get_text()}: {_figure(bar.get_width())}"
+                for name, bar in zip(names, bars, strict=True)
+            )
+    for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+        line = handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle
+        is_curve = isinstance(line, Line2D) and line.get_linestyle() != "None"
+        if is_curve and line.get_transform() == ax.transData and len(ys := np.asarray(line.get_ydata())):
+            peak = f", peaking at {_figure(ys.max())}" * bool(ys.max() > max(ys[0], ys[-1]))
+            yield f"{label} goes from {_figure(ys[0])} to {_figure(ys[-1])}{peak}"
+        else:
+            yield label
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
