@@ -44,7 +44,7 @@ ledger: $(READY)  ## Write the ledger's page and the README's table, after a new
 benchmark: $(READY)  ## Our load client beside two others, and the course's own speed
 	$(BIN)/tunelab engine install 0.9.2
 	$(BIN)/uv venv -q --allow-existing -p $(BIN)/python build/aiperf
-	$(BIN)/uv pip install -q --compile-bytecode -p build/aiperf aiperf==AIPERF
+	$(BIN)/uv pip install -q --compile-bytecode -p build/aiperf aiperf==0.13.0
 	$(BIN)/python benchmarks/instrument.py
 
 lock:  ## Pin everything that pyproject.toml needs

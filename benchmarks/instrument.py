@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import load_clients
 import pandas as pd
-from load_clients import Job, paced, run
 
+import load_clients
+from load_clients import Job, paced, run
 from tunelab.engine.installed import find_engine
 from tunelab.engine.machine import detect
 from tunelab.lab.lessons import find_lessons
@@ -33,7 +33,9 @@ def error(args: argparse.Namespace) -> Rows:
     """What each client reports, less what the server's own clock saw."""
     clients: dict[str, Callable[[Job], list[object]]] = {
         "tunelab": load_clients.tunelab,
-        "vllm bench serve": partial(load_clients.vllm, find_engine(detect().device, None).executable),
+        "vllm bench serve": partial(
+            load_clients.vllm, find_engine(detect().device, None).executable
+        ),
         "AIPerf": partial(load_clients.aiperf, args.aiperf.absolute()),
     }
     clients = {name: clients[name] for name in args.clients or clients}
@@ -80,7 +82,10 @@ def course(_: argparse.Namespace) -> Rows:
         subprocess.run([sys.executable, *words], check=True, capture_output=True)
         return time.monotonic() - began
 
-    for name, words in {"import": ("-c", "import tunelab"), "help": ("-m", "tunelab", "--help")}.items():
+    for name, words in {
+        "import": ("-c", "import tunelab"),
+        "help": ("-m", "tunelab", "--help"),
+    }.items():
         yield {"what": name, "seconds": statistics.median(seconds(*words) for _ in range(5))}
     total = 0.0
     with tempfile.TemporaryDirectory() as out:

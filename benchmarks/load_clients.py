@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from paced_server import MODEL
 
+from paced_server import MODEL
 from tunelab import read_results
 
 PROMPT_TOKENS = 32

@@ -18,7 +18,9 @@ from httptools import HttpRequestParser
 from tunelab.access import raise_descriptor_limit
 
 MODEL = "paced"
-_STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_STREAM = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+)
 _served: list[tuple[float, float, int]] = []  # TTFT and TPOT in ms, and tokens
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+
 from slides import write_slides
 
 BOOK = Path(__file__).parent

@@ -110,7 +110,9 @@ def test_the_site_is_searchable(page, site):
     page.get_by_placeholder("Search").fill("preemption")
     page.keyboard.press("Enter")
     for title in ("04 The KV cache", "Glossary"):
-        expect(page.locator("#search-results").get_by_role("link", name=title).first).to_be_visible()
+        expect(
+            page.locator("#search-results").get_by_role("link", name=title).first
+        ).to_be_visible()
 
 
 def test_the_slides_hold_the_short_tracks_predictions_figures_and_rules(page, site):

@@ -27,7 +27,10 @@ def test_the_installed_course_runs_in_a_folder_of_its_own(source, tmp_path):
     run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     run(*UV, "pip", "install", "--compile-bytecode", "--python", "env", package, cwd=tmp_path)
     command = tmp_path / "env/bin/tunelab"
-    assert "tunelab init" in subprocess.run([command, "lab"], cwd=tmp_path, capture_output=True, text=True).stderr
+    assert (
+        "tunelab init"
+        in subprocess.run([command, "lab"], cwd=tmp_path, capture_output=True, text=True).stderr
+    )
     run(command, "init", "course", cwd=tmp_path)
     passed = run(command, "run", cwd=tmp_path / "course").count(": passed")
     assert passed == len(find_lessons())

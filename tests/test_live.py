@@ -108,7 +108,11 @@ def listening(pids):
 
 def test_ray_adds_a_replica_and_survives_its_death():
     server = Server(
-        "smollm2-135m", max_model_len=256, max_num_seqs=4, replicas=(1, 2), target_ongoing_requests=2
+        "smollm2-135m",
+        max_model_len=256,
+        max_num_seqs=4,
+        replicas=(1, 2),
+        target_ongoing_requests=2,
     )
     # The burst asks for a second replica on any CPU. The trickle outlasts its start and its end.
     traffic = Mix(

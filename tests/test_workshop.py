@@ -30,7 +30,8 @@ def neighbour(server, **body):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "tokens", "words"), [("a", 12, "75% of the output"), ("a" * 32, 0, "50% of the prompt")]
+    ("prompt", "tokens", "words"),
+    [("a", 12, "75% of the output"), ("a" * 32, 0, "50% of the prompt")],
 )
 def test_a_lesson_says_that_other_traffic_is_in_its_numbers(standin, capsys, prompt, tokens, words):
     neighbour(server := standin(), prompt=prompt, max_tokens=tokens)
@@ -106,7 +107,9 @@ def test_a_port_is_held_before_its_server_binds():
 
 
 def test_two_learners_on_one_machine_leave_each_others_servers_alone(stub):
-    code = "from tunelab import *; lab = Lab('live'); lab.launch(Server('gpt2')); input(); lab.stop()"
+    code = (
+        "from tunelab import *; lab = Lab('live'); lab.launch(Server('gpt2')); input(); lab.stop()"
+    )
     first, second = (python(code, stdin=subprocess.PIPE) for _ in range(2))
     assert eventually(lambda: len(stub.starts()) == 2)
     ports = {start["argv"][-1] for start in stub.starts()}

@@ -28,7 +28,9 @@ def capped(load: Load | Mix, cap: int) -> Load | Mix:
     total = sum(peaks.values())
     # Each part keeps at least one request open, and the rest of the cap goes by their sizes.
     spare = max(0, cap - len(parts))
-    shares = {name: 1 + spare * (peak - 1) // max(1, total - len(parts)) for name, peak in peaks.items()}
+    shares = {
+        name: 1 + spare * (peak - 1) // max(1, total - len(parts)) for name, peak in peaks.items()
+    }
     parts = {name: _within(part, shares[name]) for name, part in parts.items()}
     return Mix(**parts) if isinstance(load, Mix) else parts[""]
 

@@ -185,7 +185,9 @@ class Url(Recorded):
     We cannot restart it, so other servers are skipped, and their recordings are shown instead.
     """
 
-    def __init__(self, endpoint: Endpoint, model: str | None, recordings: Recordings, cap: int) -> None:
+    def __init__(
+        self, endpoint: Endpoint, model: str | None, recordings: Recordings, cap: int
+    ) -> None:
         super().__init__(recordings)
         self._endpoint, self._cap = endpoint, cap
         self._model = run_blocking(endpoint.find_model(model))

@@ -43,7 +43,11 @@ def _contents(ax: Axes) -> Iterator[str]:
     for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
         line = handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle
         is_curve = isinstance(line, Line2D) and line.get_linestyle() != "None"
-        if is_curve and line.get_transform() == ax.transData and len(ys := np.asarray(line.get_ydata())):
+        if (
+            is_curve
+            and line.get_transform() == ax.transData
+            and len(ys := np.asarray(line.get_ydata()))
+        ):
             peak = f", peaking at {_figure(ys.max())}" * bool(ys.max() > max(ys[0], ys[-1]))
             yield f"{label} goes from {_figure(ys[0])} to {_figure(ys[-1])}{peak}"
         else:
