@@ -38,10 +38,10 @@ def points() -> Iterator[dict[str, Any]]:
             continue
         runs = read_runs(path)
         run, about = runs[0], runs[0].provenance
-        assert run.server and about.settings
         reused = any(part.reuse_prompts for part in parts_of(run.load).values())
         if about.on_cpu or reused or read_header(path)["experiment"]["fresh"]:
             continue
+        assert run.server and about.settings
         version = about.settings.vllm_version
         try:
             predicted = simulate(run.server, run.load, vllm_version=version).summary()

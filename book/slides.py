@@ -27,8 +27,9 @@ def _lesson(cells: list[Any], stem: Path) -> Iterator[str]:
         if cell.cell_type == "code":
             later = (each.source for each in cells[number:] if each.cell_type == "markdown")
             notes = re.split(r"(?m)^## |^\*\*Predict", next(later, ""))[0]
+            aside = f"````{{revealjs-notes}}\n{notes or section}\n````"
             for shown in _results(cell, stem.with_name(f"{stem.name}-{number}.png")):
-                yield f"### {section}\n\n{shown}\n\n````{{revealjs-notes}}\n{notes or section}\n````"
+                yield f"### {section}\n\n{shown}\n\n{aside}"
             continue
         setting = ""  # the paragraph that a prediction builds on
         for paragraph in cell.source.split("\n\n"):

@@ -20,8 +20,9 @@ def other_traffic(table: pd.DataFrame, metrics: pd.DataFrame) -> Iterator[str]:
         # One more request allows for a warm-up that the server counted late.
         if grown[counter] > (1 + _SLACK) * tokens.sum() + tokens.max():
             kind = "output" if counter == "generation_tokens" else "prompt"
+            theirs = 1 - tokens.sum() / grown[counter]
             yield (
-                f"Other people's traffic is in these numbers: {1 - tokens.sum() / grown[counter]:.0%} "
-                f"of the {kind} tokens that the server counted during this run were not ours."
+                f"Other people's traffic is in these numbers: {theirs:.0%} of the {kind} tokens "
+                "that the server counted during this run were not ours."
             )
             return

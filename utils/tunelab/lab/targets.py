@@ -219,9 +219,9 @@ class Url(Recorded):
         sent = list(dict.fromkeys(capped(load, self._cap) for load in loads))
         if plain and sent != loads:
             print(
-                f"This endpoint may be shared, so these loads are cut to {self._cap} open requests, "
-                "and will not show its limits. If it is yours alone, use --max-concurrency 0, or "
-                "Lab(TARGET, max_concurrency=0)."
+                f"This endpoint may be shared, so these loads are cut to {self._cap} open "
+                "requests, and will not show its limits. If it is yours alone, use "
+                "--max-concurrency 0, or Lab(TARGET, max_concurrency=0)."
             )
         measured = super().experiments([self._stand_in] * bool(plain), sent, repeats, fresh)
         found = [each for each in recorded if self.recordings.has(each)]

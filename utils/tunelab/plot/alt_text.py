@@ -42,9 +42,9 @@ def _contents(ax: Axes) -> Iterator[str]:
             )
     for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
         line = handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle
-        is_curve = isinstance(line, Line2D) and line.get_linestyle() != "None"
         if (
-            is_curve
+            isinstance(line, Line2D)
+            and line.get_linestyle() != "None"
             and line.get_transform() == ax.transData
             and len(ys := np.asarray(line.get_ydata()))
         ):
