@@ -29,7 +29,10 @@ MISTAKES = {
     "hidden_wait": (lambda due, s: s - (due[1] - due[0]), "finds the slot free"),
     "knee": (lambda points: max(points, key=lambda p: p[1])[0], "From 64 to 256"),
     "cached_tokens": (lambda a, b, _: sum(map(str.__eq__, a, b)), "whole blocks"),
-    "largest_budget": (lambda ms, f, t, bs: max(b for b in bs if f + b * t <= ms), "not added"),
+    "largest_budget": (
+        lambda ms, floor, each, sizes: max((n for n in sizes if floor + n * each <= ms), default=0),
+        "not added",
+    ),
     "best_size": (lambda gpus, rows, ms: max(rows, key=lambda r: r[1])[0], "add up"),
     "step_ms": (lambda d, p, read, each, cpu: read + (d + p) * each + cpu, "overlap"),
     "goodput": (lambda rs, s, a, b: sum(r[0] <= a or r[1] <= b for r in rs) / s, "both limits"),
