@@ -1,0 +1,14 @@
+"""Saves the README's figure, which is the first of lesson 05."""
+
+import base64
+from pathlib import Path
+
+import nbformat
+
+ROOT = Path(__file__).parents[1]
+
+if __name__ == "__main__":
+    cells = nbformat.read(ROOT / "notebooks/05_chunked_prefill.ipynb", 4).cells
+    shown = (output.get("data", {}) for cell in cells for output in cell.get("outputs", ()))
+    first = next(data["image/png"] for data in shown if "image/png" in data)
+    (ROOT / "docs/stall.png").write_bytes(base64.b64decode(first))
