@@ -1,6 +1,7 @@
 """`Lab`: where a lesson's experiments go."""
 
 import os
+import textwrap
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from itertools import chain, product
@@ -187,7 +188,8 @@ class Lab:
         for worst in sorted(runs, key=_trouble)[-1:]:
             for warning in worst.summary()["warnings"]:
                 if worst.provenance.origin != "simulated":
-                    print(f"Warning for {worst.label}, {worst.load!r}:\n  {warning}")
+                    load = textwrap.shorten(repr(worst.load), 120, placeholder=" ...)")
+                    print(f"Warning for {worst.label}, {load}:\n  {warning}")
                 elif warning not in self._warned:  # it would be the same for every point
                     self._warned.add(warning)
                     print(f"Warning: {warning}")

@@ -96,6 +96,7 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.yaxis.set_inverted(True)
     ax.margins(x=0.12)
+    ax.set_xlim(left=0)  # a wide interval may reach below it
     ax.grid(axis="y", visible=False)
     ax.set_xlabel(axis_name(metric))
     _cite(ax, runs)
