@@ -47,7 +47,8 @@ def eventually(condition, seconds=30):
 
 
 def executed(lesson, out, target):
-    assert execute(lesson, out / lesson.name, target) is None
+    error = execute(lesson, out / lesson.name, target)
+    assert error is None, error
     return nbformat.read(out / lesson.name, 4)
 
 

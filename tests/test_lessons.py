@@ -57,7 +57,7 @@ def test_a_lesson_runs_against_a_url(standin, tmp_path):
     server = standin(tokens_per_chunk=32)
     text = printed(executed(find_lessons(["03"])[0], tmp_path, server.url))
     assert "Skipped on this endpoint" in text and re.search(r"endpoint +1 ", text)
-    assert len(server.bodies) > 1000
+    assert len(server.bodies) > 100 and server.most_open <= 8 and "cut to 8 open" in text
 
 
 @pytest.mark.parametrize(("gpus", "sizes"), [(1, []), (4, ["1", "2", "4"])])

@@ -15,7 +15,7 @@ def conclusions(says, near, lesson):
     says("over four times as long", queued.pop("ChatQnA") > 4 > max(queued.values()))
     says("to a quarter", near(changes("p99_itl_ms", "budget of 64")["DocSum"], 0.25, 0.1))
     says("doubles its TTFT", near(changes("mean_ttft_ms", "budget of 64")["DocSum"], 2, 0.1))
-    table = lesson.result.table
+    table = lesson.result.table.reset_index()
     tpot, ttft = (table[table.metric == f"median_{name}_ms"] for name in ("tpot", "ttft"))
     says("It does not", lesson.result.verdict == "worse")
     says("1.7 to 2.5 times", sorted(tpot.ratio.round(1)) == [1.7, 2.5])

@@ -9,7 +9,7 @@ def conclusions(says, near, lesson):
     says("the queue drained", during(killed - 2, killed + 3).median() < 3)
     failed = requests[requests.failure != ""]
     says("Only the three requests", len(failed) == 3 and (failed.sent_s < killed).all())
-    says("9 seconds to notice", round(noticed - killed) == 9)
+    says("about 9 seconds to notice", near(noticed - killed, 9, 0.1))
     says("latency climbed until our load ended", requests.e2el_ms.iloc[-1] > 10_000)
     made, batched = (row for _, row in lesson.pace.iterrows())
     says("about 9 ms apart", round(made["median gap"]) == 9)

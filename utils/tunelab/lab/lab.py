@@ -188,7 +188,7 @@ class Lab:
         for worst in sorted(runs, key=_trouble)[-1:]:
             for warning in worst.summary()["warnings"]:
                 if worst.provenance.origin != "simulated":
-                    load = textwrap.shorten(repr(worst.load), 120, placeholder=" ...)")
+                    load = textwrap.shorten(repr(worst.load), 160, placeholder=" ...)")
                     print(f"Warning for {worst.label}, {load}:\n  {warning}")
                 elif warning not in self._warned:  # it would be the same for every point
                     self._warned.add(warning)
