@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunelab import Load, Run, Runs, Server, TunelabError, plot, read_runs
+from tunelab import Lab, Load, Run, Runs, Server, TunelabError, plot, read_runs
 from tunelab.results import storage
 from tunelab.results.provenance import Provenance
 
@@ -170,3 +170,13 @@ def test_other_paths_that_are_not_results(saved):
     for path, words in (cases | {saved.with_name("absent"): "No such file"}).items():
         with pytest.raises(TunelabError, match=words):
             read_runs(path)
+
+
+def test_chunk_times_come_back_exactly_across_blocks(tmp_path, monkeypatch):
+    (run,) = Lab("simulated").sweep(Server("llama-3.1-8b"), Load(8, (1, 9), requests=9), repeats=1)
+    for block in (1, 2, 7, 1000):
+        monkeypatch.setattr(storage, "_BLOCK", block)
+        Runs([run, run]).save(path := tmp_path / f"{block}.parquet")
+        read = [times for each in read_runs(path) for times in each.table.chunk_s]
+        for got, kept in zip(read, [*run.table.chunk_s] * 2, strict=True):
+            assert got == pytest.approx(kept, abs=6e-7)

@@ -1,12 +1,12 @@
 """Reading a stamped stream of server-sent events: when tokens came, how many, and what failed."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json  # a third of the time of json.loads
 
 from tunelab.access import without_key
 from tunelab.client.stream import RawReply
@@ -69,7 +69,7 @@ def follows_schema(raw: RawReply, schema: dict[str, Any]) -> bool:
 
     try:  # with an empty registry, a `$ref` is never fetched
         checker = Draft202012Validator(schema, registry=Registry())
-        return bool(checker.is_valid(json.loads(text_of(raw))))
+        return bool(checker.is_valid(from_json(text_of(raw), allow_inf_nan=False)))
     except (ValueError, RecursionError, Unresolvable):
         return False
 
@@ -78,13 +78,14 @@ def _events(raw: RawReply) -> _Events:
     """Each event, at the time of the read that completed its line."""
     rest = b""
     for time, data in zip([*raw.times, raw.ended], [*raw.reads, b"\n"], strict=True):
-        *lines, rest = (rest + data).split(b"\n")
-        for line in lines:
+        lines = (rest + data).split(b"\n")
+        rest = lines.pop()
+        for line in filter(None, lines):
             name, _, value = line.partition(b":")
-            if name == b"error":  # llama.cpp's spelling
+            if name == b"data" and value.strip() not in (b"[DONE]", b""):
+                yield time, from_json(value)
+            elif name == b"error":  # llama.cpp's spelling
                 yield time, {"error": value.decode(errors="replace")}
-            elif name == b"data" and value.strip() not in (b"[DONE]", b""):
-                yield time, json.loads(value)
 
 
 def _of_choice(events: _Events, index: int) -> _Events:

@@ -64,7 +64,10 @@ class Run:
     def itl_ms(self) -> np.ndarray:
         """Every gap between two chunks of one reply, pooled over the completed requests."""
         replies = self.table.chunk_s[self.table.failure == ""]
-        return 1000 * np.concatenate([np.empty(0), *map(np.diff, replies)])
+        gaps, at = np.empty(sum(len(times[1:]) for times in replies)), 0
+        for times in replies:  # filled in place: a long run has tens of millions
+            gaps[at : (at := at + len(times[1:]))] = 1000 * np.diff(times)
+        return gaps
 
     def only(self, part: str) -> Run:
         """The requests of one part of a `Mix`. Server metrics still cover the whole mix."""

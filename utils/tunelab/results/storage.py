@@ -1,4 +1,4 @@
-"""Runs on disk: one Parquet file, one row per run. The layout is in docs/results.md."""
+"""Runs on disk, as one Parquet file. The layout is in docs/results.md."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 2**31  # on disk and unpacked
 _HEADER = b"tunelab"
+_BLOCK = 2**19  # chunks in a row: Parquet's writer holds several copies of a row
 _TIMES = ("planned", "ready", "sent", "ended")
 _COUNTS = ("target_input_tokens", "target_output_tokens", "input_tokens", "output_tokens")
 _REQUEST = pa.struct(
@@ -48,14 +50,14 @@ _ENCODINGS = {"chunk_step_us.list.element": "BYTE_STREAM_SPLIT"} | {
 
 
 def write_runs(path: Path, runs: Iterable[Run], header: dict[str, Any] | None = None) -> None:
-    table = pa.Table.from_pylist([_to_row(run) for run in runs], schema=_SCHEMA)
+    table = pa.Table.from_batches(map(_to_rows, runs), _SCHEMA)
     options = {"compression": "zstd", "compression_level": 15, "use_dictionary": False}
     options |= {"column_encoding": _ENCODINGS, "write_statistics": False, "store_schema": False}
     with (
         replacing(path) as scratch,
         pq.ParquetWriter(scratch, _SCHEMA, write_page_checksum=True, **options) as writer,
     ):
-        writer.write_table(table)
+        writer.write_table(table, row_group_size=8)  # it also holds an index of the whole group
         text = json.dumps({"format": FORMAT_VERSION, **(header or {})})
         writer.add_key_value_metadata({_HEADER: text})
 
@@ -69,7 +71,8 @@ def read_runs(path: str | Path) -> Runs:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             table = file.read()
-        return Runs(_from_row(table, index) for index in range(len(table)))
+        starts = np.flatnonzero(table["about"].is_valid())
+        return Runs(_from_rows(table[a:b]) for a, b in pairwise([*starts, len(table)]))
     except (OSError, pa.ArrowException, ValueError, LookupError, TypeError) as error:
         raise FileError(f"{path} is damaged: {error}") from None
 
@@ -113,7 +116,7 @@ def _microseconds(seconds: Any) -> np.ndarray:
     return np.asarray(np.rint(np.asarray(seconds, dtype=float) * 1e6), dtype=np.int64)
 
 
-def _to_row(run: Run) -> dict[str, Any]:
+def _to_rows(run: Run) -> pa.RecordBatch:
     if run.provenance.tool:
         raise FileError(f"{run.label} has no table of requests to save. Use export_results.")
     about = {
@@ -128,26 +131,47 @@ def _to_row(run: Run) -> dict[str, Any]:
     }
     table = run.table.assign(**{f"{t}_us": _microseconds(run.table[f"{t}_s"]) for t in _TIMES})
     columns = [pa.array(table[f.name], type=f.type, from_pandas=True) for f in _REQUEST]
-    # Streams are served in turn, so one timeline of all chunks has small, repetitive steps.
-    times = _microseconds(np.concatenate([np.empty(0), *table.chunk_s]))
-    owners = np.repeat(np.arange(len(table), dtype=np.int32), [len(t) for t in table.chunk_s])
-    order = np.argsort(times, kind="stable")
-    return {
-        "about": json.dumps(about),
-        "requests": pa.table(columns, schema=pa.schema(_REQUEST)).to_pylist(),
-        "chunk_request": owners[order],
-        "chunk_step_us": np.diff(times[order], prepend=0),
-    }
+    requests = pa.table(columns, schema=pa.schema(_REQUEST)).to_struct_array().combine_chunks()
+    owners, steps = _timeline(table.chunk_s)
+    edges = [0, *range(_BLOCK, len(steps), _BLOCK), len(steps)]
+    cells = [
+        pa.array([json.dumps(about)] + [None] * (len(edges) - 2)),
+        pa.ListArray.from_arrays([0] + [len(requests)] * (len(edges) - 1), requests),
+        *(pa.ListArray.from_arrays(edges, values) for values in (owners, steps)),
+    ]
+    return pa.record_batch(cells, schema=_SCHEMA)
 
 
-def _from_row(file: pa.Table, index: int) -> Run:
-    about = json.loads(file["about"][index].as_py())
-    table = pa.Table.from_struct_array(file["requests"][index].values).to_pandas()
+def _timeline(replies: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Every chunk in order of time: its request, and the microseconds since the chunk before.
+
+    Streams are served in turn, so the steps are small and repetitive. There may be tens of
+    millions, so each time and its request share one integer, which is worked on in place.
+    """
+    count, at = len(replies), 0
+    keys = np.empty(sum(map(len, replies)), np.int64)
+    for request, times in enumerate(replies):
+        keys[at : (at := at + len(times))] = _microseconds(times) * count + request
+    keys.sort()
+    owners = np.empty(len(keys), np.int32)
+    np.divmod(keys, count, out=(keys, owners), casting="unsafe")
+    for end in range(len(keys), 1, -_BLOCK):
+        block = keys[max(0, end - _BLOCK - 1) : end]
+        block[1:] = np.diff(block)
+    return owners, keys
+
+
+def _from_rows(rows: pa.Table) -> Run:
+    about = json.loads(rows["about"][0].as_py())
+    table = pa.Table.from_struct_array(rows["requests"][0].values).to_pandas()
     for name in _TIMES:
         table[f"{name}_s"] = table.pop(f"{name}_us") / 1e6
     table = table.astype(dict.fromkeys(_COUNTS, int) | {"input_tokens": float})
-    owners = file["chunk_request"][index].values.to_numpy()
-    times = np.cumsum(file["chunk_step_us"][index].values.to_numpy()) / 1e6
+    owners, steps = (
+        np.concatenate([cell.values.to_numpy() for cell in rows[name]])
+        for name in ("chunk_request", "chunk_step_us")
+    )
+    times = np.cumsum(steps) / 1e6
     ends = np.cumsum(np.bincount(owners, minlength=len(table)))
     replies = np.split(times[np.argsort(owners, kind="stable")], ends[:-1])
     table["chunk_s"] = pd.Series(replies, dtype=object)

@@ -81,7 +81,7 @@ def spread(values: Any) -> dict[str, float | None]:
     known = known[~np.isnan(known)]
     if not len(known):
         return dict.fromkeys(STATISTICS)
-    figures = [known.mean(), *np.percentile(known, [50, 95, 99, 100])]
+    figures = [known.mean(), *np.percentile(known, [50, 95, 99, 100], overwrite_input=True)]
     return dict(zip(STATISTICS, map(float, figures), strict=True))
 
 
