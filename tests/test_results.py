@@ -136,7 +136,7 @@ def saved(tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file(saved, monkeypatch):
-    def disk_full(*_):
+    def disk_full(*_, **__):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(pq.ParquetWriter, "write_table", disk_full)

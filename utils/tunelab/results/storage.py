@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 2**31  # on disk and unpacked
 _HEADER = b"tunelab"
 _BLOCK = 2**19  # chunks in a row: Parquet's writer holds several copies of a row
+_GROUP = 6  # rows compressed together: a point's repeats
 _TIMES = ("planned", "ready", "sent", "ended")
 _COUNTS = ("target_input_tokens", "target_output_tokens", "input_tokens", "output_tokens")
 _REQUEST = pa.struct(
@@ -50,14 +51,15 @@ _ENCODINGS = {"chunk_step_us.list.element": "BYTE_STREAM_SPLIT"} | {
 
 
 def write_runs(path: Path, runs: Iterable[Run], header: dict[str, Any] | None = None) -> None:
-    table = pa.Table.from_batches(map(_to_rows, runs), _SCHEMA)
+    rows = chain.from_iterable(map(_to_rows, runs))
     options = {"compression": "zstd", "compression_level": 15, "use_dictionary": False}
     options |= {"column_encoding": _ENCODINGS, "write_statistics": False, "store_schema": False}
     with (
         replacing(path) as scratch,
         pq.ParquetWriter(scratch, _SCHEMA, write_page_checksum=True, **options) as writer,
     ):
-        writer.write_table(table, row_group_size=8)  # it also holds an index of the whole group
+        while group := list(islice(rows, _GROUP)):
+            writer.write_table(pa.Table.from_batches(group))
         text = json.dumps({"format": FORMAT_VERSION, **(header or {})})
         writer.add_key_value_metadata({_HEADER: text})
 
@@ -116,7 +118,7 @@ def _microseconds(seconds: Any) -> np.ndarray:
     return np.asarray(np.rint(np.asarray(seconds, dtype=float) * 1e6), dtype=np.int64)
 
 
-def _to_rows(run: Run) -> pa.RecordBatch:
+def _to_rows(run: Run) -> Iterator[pa.RecordBatch]:
     if run.provenance.tool:
         raise FileError(f"{run.label} has no table of requests to save. Use export_results.")
     about = {
@@ -132,33 +134,27 @@ def _to_rows(run: Run) -> pa.RecordBatch:
     table = run.table.assign(**{f"{t}_us": _microseconds(run.table[f"{t}_s"]) for t in _TIMES})
     columns = [pa.array(table[f.name], type=f.type, from_pandas=True) for f in _REQUEST]
     requests = pa.table(columns, schema=pa.schema(_REQUEST)).to_struct_array().combine_chunks()
-    owners, steps = _timeline(table.chunk_s)
-    edges = [0, *range(_BLOCK, len(steps), _BLOCK), len(steps)]
-    cells = [
-        pa.array([json.dumps(about)] + [None] * (len(edges) - 2)),
-        pa.ListArray.from_arrays([0] + [len(requests)] * (len(edges) - 1), requests),
-        *(pa.ListArray.from_arrays(edges, values) for values in (owners, steps)),
-    ]
-    return pa.record_batch(cells, schema=_SCHEMA)
+    for number, chunks in enumerate(_timeline(table.chunk_s)):
+        lists = (requests[:0] if number else requests, *chunks)
+        cells = [pa.ListArray.from_arrays([0, len(values)], values) for values in lists]
+        yield pa.record_batch([[None if number else json.dumps(about)], *cells], schema=_SCHEMA)
 
 
-def _timeline(replies: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Every chunk in order of time: its request, and the microseconds since the chunk before.
+def _timeline(replies: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Blocks of chunks in order of time: each one's request, and the microseconds since the last.
 
     Streams are served in turn, so the steps are small and repetitive. There may be tens of
-    millions, so each time and its request share one integer, which is worked on in place.
+    millions, so a time and its request share one integer, which is sorted in place.
     """
-    count, at = len(replies), 0
+    count, at, before = len(replies), 0, np.zeros(1, np.int64)
     keys = np.empty(sum(map(len, replies)), np.int64)
     for request, times in enumerate(replies):
         keys[at : (at := at + len(times))] = _microseconds(times) * count + request
     keys.sort()
-    owners = np.empty(len(keys), np.int32)
-    np.divmod(keys, count, out=(keys, owners), casting="unsafe")
-    for end in range(len(keys), 1, -_BLOCK):
-        block = keys[max(0, end - _BLOCK - 1) : end]
-        block[1:] = np.diff(block)
-    return owners, keys
+    for block in np.split(keys, range(_BLOCK, len(keys), _BLOCK)):
+        times, owners = np.divmod(block, count)
+        yield owners.astype(np.int32), np.diff(times, prepend=before)
+        before = times[-1:]
 
 
 def _from_rows(rows: pa.Table) -> Run:
