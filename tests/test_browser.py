@@ -72,7 +72,7 @@ def test_a_lesson_runs_its_slider_redraws_and_its_links_open(page, jupyter):
     page.goto(jupyter("notebooks/04_the_kv_cache.ipynb"))
     expect(page.get_by_text("| Idle")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.get_by_text("Run All Cells", exact=True).click()
     cell = page.locator(".jp-CodeCell", has=page.locator(".widget-slider"))
     expect(cell.locator(".widget-slider")).to_have_count(3)
     expect(page.get_by_text("| Idle")).to_be_visible()
@@ -82,6 +82,7 @@ def test_a_lesson_runs_its_slider_redraws_and_its_links_open(page, jupyter):
     cell.locator(".noUi-handle").first.press("ArrowRight")
     expect(cell.locator(".widget-readout").first).to_have_text("40")
     expect(figure).not_to_have_attribute("src", before)
+    assert page.get_by_text("Jupyter news").count() == 0
     page.goto(jupyter("notebooks/01_launch_v0_and_v1.ipynb"))
     page.get_by_role("link", name="The method").click()
     expect(page.get_by_role("heading", name="How ours were made")).to_be_visible()
@@ -93,7 +94,8 @@ def test_no_link_or_picture_of_the_site_is_broken(page, site):
     page.on("response", lambda r: r.ok or r.url.endswith("favicon.ico") or failed.append(r.url))
     while queue:
         page.goto(url := queue.pop())
-        anchors[url] = {"", *page.eval_on_selector_all("[id]", "all => all.map(e => e.id)")}
+        ids = page.eval_on_selector_all("[id]", "all => all.map(e => e.id)")
+        anchors[url] = {"", "/", *ids}  # "/" is the first slide
         found = page.eval_on_selector_all("a[href]", "all => all.map(e => e.href)")
         links |= {urldefrag(link) for link in found if link.startswith(site)}
         queue = {link for link, _ in links if link.endswith(".html")} - set(anchors)

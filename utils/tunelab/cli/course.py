@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tunelab.errors import SettingsError
-from tunelab.paths import COURSE, IN_A_WHEEL, recordings_dir
+from tunelab.paths import COURSE, DATA, IN_A_WHEEL, recordings_dir
 from tunelab.specs.values import positive
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def lab(
         f"--port={port}",
         f"--ServerApp.root_dir={folder}",
         f"--LabApp.default_url=/lab/tree/notebooks/{find_lessons()[0].name}",
-        # These two would fetch from the internet, and put a question before the first lesson.
-        "--LabApp.news_url=",
+        # Without these, JupyterLab asks about news, and fetches from the internet.
+        f"--LabApp.app_settings_dir={DATA / 'jupyter'}",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
         *([] if browser else ["--no-browser"]),
