@@ -16,5 +16,12 @@ html_css_files = ["book.css"]
 
 revealjs_style_theme = "white"
 revealjs_css_files = ["slides.css"]
-revealjs_script_conf = {"hash": True, "width": 1280, "height": 720, "slideNumber": True}
+revealjs_script_conf = {
+    "hash": True,
+    "width": 1280,
+    "height": 720,
+    "slideNumber": "c/t",
+    "navigationMode": "linear",  # the right arrow would otherwise skip a whole lesson
+    "controls": False,
+}
 revealjs_script_plugins = [{"name": "RevealNotes", "src": "revealjs/plugin/notes/notes.js"}]

@@ -12,7 +12,7 @@ _PREDICT = "**Predict.**"
 
 def write_slides(notebooks: dict[str, Any], folder: Path) -> None:
     folder.mkdir(parents=True)
-    slides = ["# vLLM Tuning Lab\n\nThe 90-minute track. Press S for the speaker's notes."]
+    slides = ["# vLLM Tuning Lab\n\nThe 90-minute track. Press Space to go on, and S for notes."]
     for name, notebook in notebooks.items():
         if name.startswith(SHORT_TRACK):
             slides += _lesson(notebook.cells, folder / name[:2])
@@ -21,7 +21,7 @@ def write_slides(notebooks: dict[str, Any], folder: Path) -> None:
 
 
 def _lesson(cells: list[Any], stem: Path) -> Iterator[str]:
-    yield "#" + cells[0].source
+    yield "#" + re.sub(r"About \d+ minutes\. ", "", cells[0].source)  # the track has its own
     section = ""
     for number, cell in enumerate(cells[1:], 1):
         if cell.cell_type == "code":
@@ -51,3 +51,5 @@ def _results(cell: Any, picture: Path) -> Iterator[str]:
             yield f"```{{image}} {picture.name}\n:alt: {alt!r}\n```"
         elif "text/html" in data:
             yield f"```{{raw}} html\n{data['text/html']}\n```"
+        elif "text" in output and not cell.metadata.get("tags") and "check(" not in cell.source:
+            yield f"```text\n{output.text}```"

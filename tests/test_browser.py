@@ -78,6 +78,7 @@ def test_a_lesson_runs_its_slider_redraws_and_its_links_open(page, jupyter):
     expect(page.get_by_text("| Idle")).to_be_visible()
     assert page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count() == 0
     figure = cell.locator("img")
+    expect(figure).to_have_attribute("alt", re.compile("What the client saw"))
     before = figure.get_attribute("src")
     cell.locator(".noUi-handle").first.press("ArrowRight")
     expect(cell.locator(".widget-readout").first).to_have_text("40")

@@ -1,7 +1,7 @@
 def conclusions(says, near, lesson):
     settings = lesson.settings
     says("128 KiB a token", lesson.per_token == 128 * 1024)
-    says("About 9% less", round(100 * (1 - settings.kv_cache_tokens / lesson.at_most)) == 9)
+    says("About 9% fewer", round(100 * (1 - settings.kv_cache_tokens / lesson.at_most)) == 9)
     says("about 5 GiB here", round(lesson.left_gib - settings.kv_cache_gib) == 5)
     says("agree to within 0.1%", near(lesson.by_hand, settings.kv_cache_tokens, 0.001))
     v0 = lesson.lab.launch(lesson.server.replace(engine="v0"))

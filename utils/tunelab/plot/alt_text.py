@@ -1,5 +1,7 @@
 """A figure in words, for a screen reader: its axes, and where each line starts and ends."""
 
+import html
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -23,7 +25,14 @@ def attach_in_notebooks() -> None:
 
 def _bundle(figure: Figure) -> tuple[dict[str, str], dict[str, Any]]:
     text = describe(figure)
-    return {"text/plain": f"<Figure: {text}>"}, {"image/png": {"alt": text}}
+    data = {"text/plain": f"<Figure: {text}>"}
+    # JupyterLab ignores an image's `alt`. Elsewhere, this second copy would only swell the file.
+    if "JPY_SESSION_NAME" in os.environ:
+        from IPython.core.pylabtools import print_figure
+
+        data["image/png"] = png = print_figure(figure, base64=True)
+        data["text/html"] = f'<img src="data:image/png;base64,{png}" alt="{html.escape(text)}">'
+    return data, {"image/png": {"alt": text}}
 
 
 def _panel(ax: Axes) -> str:

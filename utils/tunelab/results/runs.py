@@ -87,10 +87,9 @@ class Runs:
 
     def interval(self, metric: str) -> pd.DataFrame:
         """The mean of each point with its 95% Student's t interval (NaN for a single run)."""
-
         return self._frame(
             lambda runs: mean_interval(_values(runs, metric)) | {"repeats": len(runs)}
-        )
+        ).rename_axis(columns=metric)
 
     def ratio(self, metric: str, server: str, *, over: str) -> pd.DataFrame:
         """`server` divided by `over` at each load that both ran, with a 95% interval."""
@@ -111,7 +110,7 @@ class Runs:
             )
         if not rows:
             raise SettingsError(f"{server} and {over} have no load in common.")
-        return pd.DataFrame(rows).set_index(list(point))
+        return pd.DataFrame(rows).set_index(list(point)).rename_axis(columns=metric)
 
     def changes(self, server: str, *metrics: str, over: str, noise: float = DRIFT) -> pd.DataFrame:
         """Whether each metric is `better` or `worse` on `server`, at each load that both ran.
@@ -123,7 +122,7 @@ class Runs:
         for metric in metrics or HEADLINE:
             table = self.ratio(metric, server, over=over)
             table.insert(3, "verdict", judged(table, metric, noise))
-            tables[metric] = table
+            tables[metric] = table.rename_axis(columns=None)
         return pd.concat(tables, names=["metric"])
 
     def _frame(self, row: Any) -> pd.DataFrame:
