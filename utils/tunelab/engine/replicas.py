@@ -85,9 +85,10 @@ class RayServing(Serving):
             # Left to vLLM, every replica would pin a thread to every core.
             threads = {"VLLM_CPU_OMP_THREADS_BIND": "all", "OMP_NUM_THREADS": str(plan["cores"])}
             plan["llm_config"]["runtime_env"]["env_vars"] |= passed | threads
-        variables |= private_ray(self._folder, variables) | {"TUNELAB_RAY_PLAN": json.dumps(plan)}
-        if self._address:
-            del variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+        private = private_ray(self._folder, variables)
+        if self._address:  # the cluster's owner has chosen where it listens
+            del private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+        variables |= private | {"TUNELAB_RAY_PLAN": json.dumps(plan)}
         return [engine.python, "-P", ray_app.__file__]
 
     def _served_models(self) -> list[str] | None:
