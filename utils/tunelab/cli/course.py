@@ -69,6 +69,7 @@ def lab(
         *([] if browser else ["--no-browser"]),
         *(["--allow-root"] if os.geteuid() == 0 else []),  # as in most GPU containers
     ]
+    os.environ["TUNELAB_IN_LAB"] = "1"  # for plot.alt_text
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options])
 
 

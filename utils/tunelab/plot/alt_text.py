@@ -27,7 +27,7 @@ def _bundle(figure: Figure) -> tuple[dict[str, str], dict[str, Any]]:
     text = describe(figure)
     data = {"text/plain": f"<Figure: {text}>"}
     # JupyterLab ignores an image's `alt`. Elsewhere, this second copy would only swell the file.
-    if "JPY_SESSION_NAME" in os.environ:
+    if "TUNELAB_IN_LAB" in os.environ:
         from IPython.core.pylabtools import print_figure
 
         data["image/png"] = png = print_figure(figure, base64=True)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 2**31  # on disk and unpacked
 _HEADER = b"tunelab"
-_BLOCK = 2**19  # chunks in a row: Parquet's writer holds several copies of a row
+_BLOCK = 2**17  # chunks in a row: Parquet's writer holds several copies of a row
 _GROUP = 6  # rows compressed together: a point's repeats
 _TIMES = ("planned", "ready", "sent", "ended")
 _COUNTS = ("target_input_tokens", "target_output_tokens", "input_tokens", "output_tokens")

@@ -61,7 +61,8 @@ def summarize(run: Run) -> dict[str, Any]:
     for name in ("e2el", "client_wait", "send_lag", "ttft_from_plan", "e2el_from_plan"):
         samples[name] = done[f"{name}_ms"]
     for name, values in samples.items():
-        summary |= {f"{stat}_{name}_ms": value for stat, value in spread(values).items()}
+        figures = spread(values, ours=name == "itl")
+        summary |= {f"{stat}_{name}_ms": value for stat, value in figures.items()}
     sending = float(requests.sent_s.max() - requests.sent_s.min())
     queries, hits = (_growth(run.metrics, f"prefix_cache_{name}") for name in ("queries", "hits"))
     summary |= {
@@ -76,12 +77,14 @@ def summarize(run: Run) -> dict[str, Any]:
     return summary
 
 
-def spread(values: Any) -> dict[str, float | None]:
+def spread(values: Any, *, ours: bool = False) -> dict[str, float | None]:
+    """`ours` says that nothing else holds `values`, so they may be reordered."""
     known = np.asarray(values, dtype=float)
-    known = known[~np.isnan(known)]
+    if (unknown := np.isnan(known)).any():  # a long run's gaps are too many to copy for nothing
+        known = known[~unknown]
     if not len(known):
         return dict.fromkeys(STATISTICS)
-    figures = [known.mean(), *np.percentile(known, [50, 95, 99, 100], overwrite_input=True)]
+    figures = [known.mean(), *np.percentile(known, [50, 95, 99, 100], overwrite_input=ours)]
     return dict(zip(STATISTICS, map(float, figures), strict=True))
 
 
