@@ -16,7 +16,6 @@ from typing import Any
 import psutil
 
 from paced_server import MODEL
-from tunelab import read_results
 
 PROMPT_TOKENS = 32
 _TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # the other clients cannot run without one
@@ -90,7 +89,9 @@ def run(command: list[object], job: Job) -> Outcome:
         if status:
             sys.exit(f"{command[0]} failed:\n{log.read_text()[-3000:]}")
         (result,) = [*Path(name).glob("result.*"), *Path(name).glob("profile_export_aiperf.json")]
-        summary = read_results(result)[0].summary()
+        # Not read here: on Linux, a child's peak memory starts from its parent's.
+        show = [sys.executable, "-m", "tunelab", "show", "--json", str(result)]
+        (summary,) = json.loads(subprocess.check_output(show))
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     return Outcome(summary, json.load(opener.open(f"{job.url}/truth")), cpu_s, wall_s, peak_bytes)
 

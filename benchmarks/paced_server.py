@@ -7,8 +7,11 @@ It prints its URL. GET /truth gives the medians by its own clock since the last 
 
 import asyncio
 import json
+import random
 import statistics
+import string
 import sys
+from itertools import cycle
 from time import perf_counter
 from typing import Any, cast
 
@@ -35,11 +38,13 @@ def _event(**fields: Any) -> bytes:
 
 
 def _token(finish_reason: str | None) -> bytes:
-    choice = {"index": 0, "text": " the", "logprobs": None, "finish_reason": finish_reason}
+    text = " " + "".join(random.choices(string.ascii_lowercase, k=4))
+    choice = {"index": 0, "text": text, "logprobs": None, "finish_reason": finish_reason}
     return _event(choices=[choice | {"stop_reason": None}], usage=None)
 
 
-_TOKEN, _LAST_TOKEN = _token(None), _token("length")
+_TOKENS = cycle([_token(None) for _ in range(10_007)])  # random, so that they compress badly
+_LAST_TOKEN = _token("length")
 
 
 class _Paced(asyncio.Protocol):
@@ -78,7 +83,7 @@ class _Paced(asyncio.Protocol):
         self._first = self._first if self._sent else now
         self._sent += 1
         if self._sent < self._tokens:
-            self._transport.write(_TOKEN)
+            self._transport.write(next(_TOKENS))
             self._loop.call_later(self._first + self._sent * self._gap_s - now, self._send)
             return
         usage = {"prompt_tokens": self._prompt_tokens, "completion_tokens": self._tokens}
