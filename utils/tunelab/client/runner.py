@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import math
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -40,7 +39,7 @@ def measure(
     `probe` is sampled in place of /metrics. Runs with one `prompt_seed` send the same prompts.
     """
     parts = parts_of(load).values()
-    reserve_descriptors(sum(map(_most_open, parts)))
+    reserve_descriptors(sum(part._open_if_each_takes(part.timeout) for part in parts))
     total, finished = sum(part.count for part in parts), 0
 
     def on_done() -> None:
@@ -59,14 +58,6 @@ def measure(
             return run_blocking(work, on_tick, deadline)
     finally:
         gc.unfreeze()
-
-
-def _most_open(load: Load) -> int:
-    """An open loop piles up requests until they time out."""
-    if load.trace:
-        return min(load.count, load.concurrency or load.trace.most_within(load.timeout))
-    piled_up = math.ceil(load.rate * load.timeout) if load.rate else load.count
-    return min(load.count, load.concurrency or piled_up)
 
 
 async def _measure(

@@ -25,7 +25,6 @@ def copy_course(folder: Path) -> tuple[int, int]:
     try:
         new = [copy for copy in files if not (copy.exists() or copy.is_symlink())]
         for copy in new:
-            copy.parent.mkdir(parents=True, exist_ok=True)
             with replacing(copy) as scratch:
                 shutil.copyfile(files[copy], scratch)
     except OSError as error:

@@ -22,9 +22,9 @@ def chosen_cap(given: int | None) -> int:
 def capped(load: Load | Mix, cap: int) -> Load | Mix:
     """Fewer users and requests, of the same lengths. The parts of a mix share the cap."""
     parts = parts_of(load)
-    peaks = {name: _peak(part) for name, part in parts.items()}
     if not cap or sum(map(_most_open, parts.values())) <= cap:
         return load
+    peaks = {name: part._open_if_each_takes(_REQUEST_S) for name, part in parts.items()}
     total = sum(peaks.values())
     # Each part keeps at least one request open, and the rest of the cap goes by their sizes.
     spare = max(0, cap - len(parts))
@@ -39,16 +39,8 @@ def _most_open(load: Load) -> int:
     return min(load.count, load.concurrency or load.count)
 
 
-def _peak(load: Load) -> int:
-    """About how many requests it holds open on a server that keeps up."""
-    if load.trace:
-        return min(load.concurrency or load.count, load.trace.most_within(_REQUEST_S))
-    arriving = math.ceil(load.rate * _REQUEST_S) if load.rate else load.count
-    return min(load.count, load.concurrency or arriving, arriving)
-
-
 def _within(load: Load, most: int) -> Load:
-    if (peak := _peak(load)) <= most:
+    if (peak := load._open_if_each_takes(_REQUEST_S)) <= most:
         return load if _most_open(load) <= most else load.replace(concurrency=most)
     if trace := load.trace:
         thinned = replace(trace, arrivals=trace.arrivals[:: math.ceil(peak / most)])

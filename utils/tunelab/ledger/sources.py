@@ -34,7 +34,7 @@ class Experiment(_Strict):
 
 
 class Claim(_Strict):
-    claim: str
+    claim: str = Field(pattern=r"\S")
     metric: str
     values: str
     at: list[str] = []
@@ -49,7 +49,7 @@ class Claim(_Strict):
 
 
 class Source(_Strict):
-    publisher: str
+    publisher: str = Field(pattern=r"\S")
     source: str = Field(pattern=r"^https?://[^\s<>]+$")
     setup: str
     gpu: str = ""

@@ -46,7 +46,7 @@ def _contents(ax: Axes) -> Iterator[str]:
     for bars in (each for each in ax.containers if isinstance(each, BarContainer)):
         if bars.orientation == "horizontal" and len(bars) == len(names := ax.get_yticklabels()):
             yield from (
-                f"{name.get_text()}: {_figure(bar.get_width())}"
+                f"{name.get_text()}: {short_number(bar.get_width())}"
                 for name, bar in zip(names, bars, strict=True)
             )
     for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
@@ -57,11 +57,11 @@ def _contents(ax: Axes) -> Iterator[str]:
             and line.get_transform() == ax.transData
             and len(ys := np.asarray(line.get_ydata()))
         ):
-            peak = f", peaking at {_figure(ys.max())}" * bool(ys.max() > max(ys[0], ys[-1]))
-            yield f"{label} goes from {_figure(ys[0])} to {_figure(ys[-1])}{peak}"
+            peak = f", peaking at {short_number(ys.max())}" * bool(ys.max() > max(ys[0], ys[-1]))
+            yield f"{label} goes from {short_number(ys[0])} to {short_number(ys[-1])}{peak}"
         else:
             yield label
 
 
-def _figure(value: float) -> str:
+def short_number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

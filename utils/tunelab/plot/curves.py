@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from tunelab.errors import SettingsError
+from tunelab.plot.alt_text import short_number
 from tunelab.plot.style import (
     BLUE,
     GREY,
@@ -90,9 +91,7 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     for bar, (_, repeats) in zip(drawn, runs._points(), strict=True):
         if is_simulated(repeats[0]):
             bar.set(edgecolor=bar.get_facecolor(), facecolor="white", hatch="//")
-    ax.bar_label(
-        drawn, [f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in means], padding=4
-    )
+    ax.bar_label(drawn, list(map(short_number, means)), padding=4)
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.yaxis.set_inverted(True)
     ax.margins(x=0.12)

@@ -64,11 +64,11 @@ def summarize(run: Run) -> dict[str, Any]:
         figures = spread(values, ours=name == "itl")
         summary |= {f"{stat}_{name}_ms": value for stat, value in figures.items()}
     sending = float(requests.sent_s.max() - requests.sent_s.min())
-    queries, hits = (_growth(run.metrics, f"prefix_cache_{name}") for name in ("queries", "hits"))
+    queries, hits = (growth(run.metrics, f"prefix_cache_{name}") for name in ("queries", "hits"))
     summary |= {
         "achieved_rate": (len(requests) - 1) / sending if sending else None,
         "prefix_cache_hit_rate": hits / queries if queries and hits is not None else None,
-        "preemptions": _growth(run.metrics, "preemptions"),
+        "preemptions": growth(run.metrics, "preemptions"),
         "valid_share": run.valid_share,
         "failures": {kind: int(n) for kind, n in requests.failure.value_counts().items() if kind},
         "origin": run.provenance.origin,
@@ -88,7 +88,7 @@ def spread(values: Any, *, ours: bool = False) -> dict[str, float | None]:
     return dict(zip(STATISTICS, map(float, figures), strict=True))
 
 
-def _growth(metrics: pd.DataFrame, counter: str) -> float | None:
+def growth(metrics: pd.DataFrame, counter: str) -> float | None:
     """How far a server counter rose during the run."""
     if counter not in metrics or len(values := metrics[counter].dropna()) < 2:
         return None

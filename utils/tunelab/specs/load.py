@@ -120,6 +120,13 @@ class Load:
             return math.ceil(self.rate * _SECONDS)
         return max(_ROUNDS, self.turns) * (self.concurrency or 1)
 
+    def _open_if_each_takes(self, seconds: float) -> int:
+        """About the most requests that are open at once; in an open loop, they pile up."""
+        if self.trace:
+            return min(self.count, self.concurrency or self.count, self.trace.most_within(seconds))
+        arriving = math.ceil(self.rate * seconds) if self.rate else self.count
+        return min(self.count, self.concurrency or arriving, arriving)
+
     def replace(self, **changes: Any) -> "Load":
         """A copy with some fields changed."""
         return replace(self, **changes)
