@@ -1,5 +1,6 @@
 """Figures of summary statistics: each point is a mean over repeats, with its 95% interval."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -87,7 +88,8 @@ def bars(runs: Runs, metric: str, *, ax: Axes | None = None) -> Axes:
     names = [point_name(p) for p in points]
     means, spread = _mean_and_spread(runs, metric)
     shades = [colours[point["server"]]["color"] for point in points]
-    drawn = ax.barh(range(len(names)), means, 0.6, xerr=spread, color=shades, capsize=3)
+    errors = spread if spread.any() else None  # a cap alone would read as a narrow interval
+    drawn = ax.barh(range(len(names)), means, 0.6, xerr=errors, color=shades, capsize=3)
     for bar, (_, repeats) in zip(drawn, runs._points(), strict=True):
         if is_simulated(repeats[0]):
             bar.set(edgecolor=bar.get_facecolor(), facecolor="white", hatch="//")
@@ -122,7 +124,9 @@ def published(
             ax.plot(rows[x], rows[simulated], **styles[str(name)] | _SIMULATED)
     ax.set(xlabel=axis_name(x), ylabel=axis_name(y))
     _mark_points(ax, x, table[x])
-    ax.set_ylim(0, 1.3 * table[[y, simulated or y]].to_numpy().max())
+    headroom = 1.15 + 0.15 * math.ceil(len(styles) / 3)  # for the legend's rows
+    ax.update_datalim([(1, headroom * table[[y, simulated or y]].to_numpy().max())], updatex=False)
+    _from_zero(ax)
     ax.legend(title=by, ncols=3, loc="upper right", columnspacing=1, title_fontsize=9)
     cite(ax, table.attrs["origin"], *[_HOLLOW] * bool(simulated))
     return ax
@@ -168,14 +172,17 @@ def _key(ax: Axes, meaning: str) -> None:
 
 def _finish(ax: Axes, runs: Runs, x: str, y: str) -> Axes:
     ax.set(xlabel=axis_name(x), ylabel=axis_name(y))
-    # From zero, so that a ratio on the page is the ratio in the data; later lines still rescale.
-    for axis, scale in (("x", ax.get_xscale()), ("y", ax.get_yscale())):
-        if scale == "linear":
-            ax.update_datalim([(0, 0)], updatex=axis == "x", updatey=axis == "y")
-    ax.lines[0].sticky_edges.y.append(0)
-    ax.autoscale_view()
+    ax.update_datalim([(0, 0)], updatex=ax.get_xscale() == "linear", updatey=False)
+    _from_zero(ax)
     _cite(ax, runs)
     return ax
+
+
+def _from_zero(ax: Axes) -> None:
+    """So that a ratio on the page is the ratio in the data. A fixed limit would cut later lines."""
+    ax.update_datalim([(0, 0)], updatex=False, updatey=ax.get_yscale() == "linear")
+    ax.lines[0].sticky_edges.y.append(0)
+    ax.autoscale_view()
 
 
 def _cite(ax: Axes, runs: Runs) -> None:

@@ -15,33 +15,49 @@ _WINDOWS = 16
 
 
 def over_time(runs: Iterable[Run]) -> list[Axes]:
-    """Throughput, KV cache use, running requests and preemptions, with a line for each run."""
+    """Throughput, KV cache use, running requests and preemptions, with a line for each run.
+
+    The last three come from the server's /metrics. A run without them has only its throughput.
+    """
     chosen = list(runs)
-    if not all({"kv_cache_usage", "running", "preemptions"} <= set(r.metrics) for r in chosen):
-        raise SettingsError("A run's server did not report its KV cache and queue at /metrics.")
-    _, axes = plt.subplots(4, figsize=(8, 7), sharex=True, height_ratios=[2, 1, 1, 1])
-    rate, cache, running, preempted = axes
-    styles = looks(run.label for run in chosen)
+    if any(map(_has_state, chosen)):
+        _, axes = plt.subplots(4, figsize=(8, 7), sharex=True, height_ratios=[2, 1, 1, 1])
+    else:
+        axes = [plt.subplots(figsize=(8, 4))[1]]
+    rate, styles = axes[0], looks(run.label for run in chosen)
     for index, run in enumerate(chosen):
         dashes = ("--", ":", "-.")[index % 3] if is_simulated(run) else "-"
         look = {"color": styles[run.label]["color"], "ls": dashes}
         edges, rates = _throughput(run)
         name = None if run_name(run) in rate.get_legend_handles_labels()[1] else run_name(run)
         rate.stairs(rates, edges, baseline=None, lw=1.5, label=name, **look)
-        metrics = run.metrics
-        cache.plot(metrics.time_s, 100 * metrics.kv_cache_usage, **look)
-        running.plot(metrics.time_s, metrics.running, **look)
-        preempted.plot(metrics.time_s, metrics.preemptions - metrics.preemptions.iloc[0], **look)
         cite(rate, run.provenance)
-    rate.set(ylabel="Throughput\n(output tokens/s)", ylim=(0, None))
-    rate.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+        if _has_state(run):
+            metrics = run.metrics
+            preemptions = metrics.preemptions - metrics.preemptions.iloc[0]
+            states = 100 * metrics.kv_cache_usage, metrics.running, preemptions
+            for ax, values in zip(axes[1:], states, strict=True):
+                ax.plot(metrics.time_s, values, **look)
+    if lacking := dict.fromkeys(run.label for run in chosen if not _has_state(run)):
+        cite(rate, f"No KV cache or queue figures from /metrics for: {'; '.join(lacking)}.")
+    rate.set(ylabel="Throughput\n(output tokens/s)", ylim=(0, 1.05 * rate.get_ylim()[1]))
+    rate.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2 if len(styles) == 4 else 3)
+    axes[-1].set_xlabel(TIME)
+    if len(axes) > 1:
+        _label_state(*axes[1:])
+    return list(axes)
+
+
+def _has_state(run: Run) -> bool:
+    return {"kv_cache_usage", "running", "preemptions"} <= set(run.metrics)
+
+
+def _label_state(cache: Axes, running: Axes, preempted: Axes) -> None:
     cache.set(ylabel="KV cache\nin use (%)", ylim=(0, 110))
     running.set(ylabel="Sequences\nrunning", ylim=(0, 1.1 * running.get_ylim()[1]))
-    preempted.set(xlabel=TIME, ylabel="Preemptions\nso far")
-    preempted.set_ylim(top=max(1, preempted.get_ylim()[1]))
+    preempted.set(ylabel="Preemptions\nso far", ylim=(None, max(1, preempted.get_ylim()[1])))
     for ax in (running, preempted):
         ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    return list(axes)
 
 
 def _throughput(run: Run) -> tuple[np.ndarray, np.ndarray]:
