@@ -21,9 +21,9 @@ from tunelab.specs.load import bounds, parts_of
 LONG_PROMPT = 2048
 
 
-def regime(run: Run) -> str:
-    parts = parts_of(run.load).values()
-    if run.summary()["preemptions"]:
+def regime(run: Run, simulated_preemptions: float) -> str:
+    parts, counted = parts_of(run.load).values(), run.summary()["preemptions"]
+    if simulated_preemptions if counted is None else counted:
         return "KV-starved"
     if any(part.rate or part.trace for part in parts):
         return "open loop"
@@ -48,8 +48,8 @@ def points() -> Iterator[dict[str, Any]]:
         except TunelabError:
             continue
         recorded = runs.summary(*METRICS).iloc[0]
-        row = {"engine": engine_name(version, about.settings.engine), "regime": regime(run)}
-        row |= {"model": about.model, "file": file}
+        row = {"engine": engine_name(version, about.settings.engine)}
+        row |= {"regime": regime(run, predicted["preemptions"]), "model": about.model, "file": file}
         for name in METRICS:
             row |= {f"recorded_{name}": recorded[name], f"simulated_{name}": predicted[name]}
         yield row

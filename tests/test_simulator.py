@@ -55,6 +55,7 @@ def test_the_kv_cache_and_defaults_match_every_h100_log():
     assert len(starts) > 15
     for start in starts:
         logged, server = start["provenance"]["settings"], Server(**start["experiment"]["server"])
+        server = server.replace(offline=False, extra_args=())  # these do not change its memory
         run = simulate(server, Load(8, 2), vllm_version=logged["vllm_version"])
         predicted = vars(run.provenance.settings)
         for name in ("weights_gib", "kv_cache_tokens"):
