@@ -15,4 +15,22 @@ def conclusions(says, near, lesson):
     says("Our best point is 1.46 times", round(best.ours, 2) == 1.46)
     says("includes the published 1.7", best.low < best.published == 1.7 < best.high)
     says('still only "same shape"', best.verdict == "same shape")
-    says("Nothing simulated stands in", not (lesson.ours or lesson.causes or lesson.no_hits))
+    ours = lesson.ours.summary("request_throughput").request_throughput.droplevel("requests")
+    v0, v1 = ours["V0"], ours["V1"]
+    says("V0 gains little past 16 users", v0.max() < 1.3 * v0[16] and v0[16] > 1.5 * v0[8])
+    says("V1 keeps rising to 128", v1[128] > 1.4 * v1[64] and v1[256] < 1.1 * v1[128])
+    says("from 1.1 times to 5.3", (v1 / v0).round(1)[[8, 256]].tolist() == [1.1, 5.3])
+    says("1.6 times as fast as theirs", round(v1[128] / lesson.speed.v1[128], 1) == 1.6)
+    says("did not slow down at 128 and 256 users", min(v0[128], v0[256]) > v0[64])
+    old, new, cached, roomy, distinct = (r.summary()["request_throughput"] for r in lesson.causes)
+    says("lead of 5 times falls to 1.14", (round(new / old), round(new / cached, 2)) == (5, 1.14))
+    says("within a tenth of V0", near(distinct, old, 0.1))
+    says("only 28% more", round(roomy / old, 2) == 1.28)
+    modal = lesson.modal.groupby("claim", sort=False)
+    quoted, _, of_v0, *_ = modal.verdict.first()
+    says("The claim that gets quoted has the same shape", quoted == "same shape")
+    says("V0's own curve does not", of_v0 == "not reproduced")
+    latency = modal.get_group("Mean latency of a 70B model on v1")[["ours", "published"]]
+    growth = latency.iloc[-1] / latency.iloc[0]
+    says("grows less with load than theirs", growth.ours < growth.published / 1.5)
+    says("Nothing simulated stands in", not lesson.no_hits)

@@ -5,8 +5,18 @@ def conclusions(says, near, lesson):
     says("it is most of the step", small.other_ms > 0.8 * 1000 / small.output_throughput)
     says("64 to 78 tokens", (round(large.h100_careful), round(large.h100_hopeful)) == (64, 78))
     says("the two differ by half", near(small.h100_hopeful / small.h100_careful, 1.5, 0.06))
-    speed = lesson.one_user[0].summary()["output_throughput"]
-    says("65 tokens a second, near", round(speed) == 65 and near(speed, large.h100_careful))
+    by_length = lesson.speeds_here.groupby("server").output_throughput
+    says("slows a little as the prompt grows", (by_length.last() / by_length.first()).min() > 0.75)
+    says("Every model slows", by_length.is_monotonic_decreasing.all())
+    ours, careful = lesson.carried.ours, lesson.carried.h100_careful
+    says("three larger ones land within 5%", near(ours[1:], careful[1:], 0.05).all())
+    says("1.7 times the bandwidth", round(lesson.H100 / lesson.A100, 1) == 1.7)
+    says("only 1.4 times as fast", round(ours.iloc[-1] / large.output_throughput, 1) == 1.4)
+    says("slower on our H100 than on their A100", ours.iloc[0] < 0.75 * small.output_throughput)
+    says("hardly faster than a model three times", near(ours.iloc[0], ours.iloc[1], 0.1))
+    step_ms = 1000 / ours.iloc[0]
+    reading_ms = step_ms * lesson.carried.share_of_bound.iloc[0]
+    says("0.3 ms of a step of 4.6 ms", (round(reading_ms, 1), round(step_ms, 1)) == (0.3, 4.6))
     changes = lesson.changes.reset_index().set_index(["metric", "concurrency"])
     gains = changes.ratio["output_throughput"].round(1)
     says("1.3 to 1.5 times the throughput", set(gains[[1, 16, 64]]) == {1.3, 1.5})
@@ -21,4 +31,4 @@ def conclusions(says, near, lesson):
     says("the intercept rises a little", 1 < fp8.intercept_ms / auto.intercept_ms < 1.05)
     itl = lesson.itl
     says("within 2% of the published line", near(itl.median_itl_ms, itl.published_line, 0.02).all())
-    says("Nothing simulated stands in", not (lesson.ours or lesson.long_prompts))
+    says("Nothing simulated stands in", not lesson.long_prompts)

@@ -31,4 +31,30 @@ def conclusions(says, near, lesson):
     says("finishes first", fp8["duration"] < reported["duration"] < five["duration"])
     says("fails only on the longest", lesson.recalled.broken.tolist() == [True, True, False])
     says("the check can fail", lesson.recalled.sound.all())
-    says("no H100 recording yet", not lesson.on_gpu)
+    on_a_gpu(says, near, lesson)
+
+
+def on_a_gpu(says, near, lesson):
+    cache = 16 * lesson.gpu.num_gpu_blocks_override
+    says("Again the cache holds two thirds of it", near(cache / (16 + 8 * 1000), 2 / 3))
+    says("have no server metrics", all(run.metrics.empty for run in lesson.on_gpu))
+    reported, whole, fp8, four = (run.summary() for run in lesson.on_gpu)
+    says("stalls for over 3 seconds", reported["max_itl_ms"] > 3000)
+    edges, rates = _throughput(lesson.on_gpu[0])
+    full_s = lesson.on_gpu[0].table.chunk_s[0][(cache - 16) // 8]
+    falls_s = edges[(rates < 0.95 * rates[0]).argmax()]
+    says("from the moment that arithmetic says", abs(falls_s - full_s) < edges[1] - edges[0])
+    for words in ("ends below a seventh", "slowed a server over 7 times"):
+        says(words, 7 < rates[0] / rates[-1] < 8)
+    ends = sorted(times[-1] for times in lesson.on_gpu[0].table.chunk_s)
+    says("one reply left to finish alone", ends[-1] - ends[-2] > 0.5)
+    for key in ("output_throughput", "max_itl_ms"):
+        says("Chunking makes no difference", near(whole[key], reported[key], 0.02))
+    says("ends the stall", max(fp8["max_itl_ms"], four["max_itl_ms"]) < 50)
+    gains = [
+        round(each["output_throughput"] / reported["output_throughput"], 2) for each in (fp8, four)
+    ]
+    says("29% more throughput", gains[0] == 1.29)
+    says("31% less", gains[1] == 0.69)
+    _, level = _throughput(lesson.on_gpu[2])
+    says("Its line stays level", level.min() > 0.95 * level.max())

@@ -5,6 +5,7 @@ from collections import Counter
 
 from tunelab.ledger.entries import Entry, Point
 
+_ONE_RUN = " (one run)"
 _PAGE_TOP = """\
 # The ledger
 
@@ -53,6 +54,7 @@ def as_table(entries: list[Entry]) -> str:
         ends = [entry.points[0], *entry.points[1:][-1:]]
         published = " to ".join(_number(point.published) for point in ends)
         ours = f"{' to '.join(map(_ours, ends))}, {entry.origin}" if entry.origin else "-"
+        ours = ours.replace(f"{_ONE_RUN} to ", " to ")  # said once, at the end
         claim = f"{_literal(entry.claim)} ({_link(entry)})"
         lines.append(f"| {claim} | {published} | {ours} | {_verdict(entry)} |")
     return "\n".join(lines) + "\n"
@@ -99,7 +101,7 @@ def _at(point: Point) -> str:
 def _ours(point: Point) -> str:
     assert point.ours is not None
     if point.low is None or point.high is None:
-        return f"{_number(point.ours, 3)} (one run)"
+        return _number(point.ours, 3) + _ONE_RUN
     return f"{_number(point.ours, 3)} [{_number(point.low, 3)}, {_number(point.high, 3)}]"
 
 

@@ -74,7 +74,7 @@ def _lengths(run: Run, done: pd.DataFrame) -> Iterator[str]:
     if len(short := done[forced & (done.output_tokens < done.target_output_tokens)]):
         cause = "the server may not honour ignore_eos"
         if any(part.n > 1 for part in parts.values()):
-            cause = "with n above 1, V0 in vLLM 0.9.2 can leave a token out of a stream"
+            cause = "with n above 1, V0 in vLLM 0.9.2 can leave a token or two out of a stream"
         yield (
             f"{len(short)} replies came back short ({short.output_tokens.mean():.0f} of "
             f"{short.target_output_tokens.mean():.0f} tokens on average): {cause}. "
