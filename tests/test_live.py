@@ -1,10 +1,13 @@
 """Lessons on real vLLM 0.9.2, on the CPU. `make test-live` installs the engine first."""
 
 import json
+import os
 import re
 import subprocess
+import tempfile
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import openai
 import psutil
@@ -15,6 +18,9 @@ from tunelab import Goal, Lab, Load, Mix, Server, plot, ray_serve
 from tunelab.engine.installed import find_engine
 from tunelab.engine.llama_cpp import LlamaCpp
 from tunelab.engine.machine import detect
+from tunelab.engine.ports import Port
+from tunelab.engine.processes import Guarded
+from tunelab.engine.replicas import private_ray
 from tunelab.lab.lessons import find_lessons
 
 pytestmark = pytest.mark.live
@@ -131,6 +137,55 @@ def test_ray_adds_a_replica_and_survives_its_death():
     later = run.requests[run.requests.sent_s > killed + 5]
     assert len(later) and (later.failure == "").all() and run.summary()["failed"] <= 4
     assert len(plot.replicas(run)) == 3
+
+
+OWNERS_CLUSTER = """
+import sys, time, ray
+from ray import serve
+node = ray.init("local", include_dashboard=False, _temp_dir=sys.argv[1], object_store_memory=2**28)
+serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[2])})
+
+@serve.deployment(ray_actor_options={"num_cpus": 0})
+def owners(request):
+    return "mine"
+
+serve.run(owners.bind(), name="owners", route_prefix="/owners")
+while True:
+    names = sorted(serve.status().applications)
+    print("\\nAT", node.address_info["gcs_address"], *names, flush=True)
+    time.sleep(0.5)
+"""
+
+
+@pytest.fixture
+def owners_cluster(monkeypatch):
+    """Gives the address of a cluster that serves already, and the names of its applications."""
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # its owner chose loopback
+    with tempfile.TemporaryDirectory(prefix="ray") as folder:
+        home, port = Path(folder), Port(None)
+        python = str(find_engine("cpu", "0.9.2").python)
+        command = [python, "-c", OWNERS_CLUSTER, folder, port.flags[-1]]
+        head = Guarded(command, os.environ | private_ray(home, os.environ), home / "log")
+
+        def state():
+            return [[], *map(str.split, re.findall(r"^AT (.+)\n", head.output(), re.M))][-1]
+
+        try:
+            assert eventually(state, 120), head.output()
+            yield state()[0], lambda: state()[1:]
+        finally:
+            head.stop()
+            port.release()
+
+
+def test_a_lab_borrows_an_existing_cluster_and_leaves_it_as_it_was(owners_cluster):
+    address, applications = owners_cluster
+    server = Server("smollm2-135m", max_model_len=256, max_num_seqs=4, replicas=1)
+    with Lab("live", ray_address=address) as lab:
+        (run,) = lab.sweep(server, Load(16, 4, requests=2, warmup=0), repeats=1)
+        assert len(applications()) == 2
+    assert run.summary()["total_output_tokens"] == 8
+    assert eventually(lambda: applications() == ["owners"], 60), applications()
 
 
 def test_rays_own_classes_accept_the_gpu_configuration():
