@@ -91,6 +91,23 @@ def test_18_a_killed_kernel_takes_its_server_along(stub):
     assert eventually(lambda: not alive(stub.pids()))
 
 
+def test_18_a_killed_kernel_leaves_no_scratch_folder(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (scratch / "session").write_text("")
+    owner = f"""
+import os, pathlib, time
+from tunelab.engine.processes import Guarded
+here = pathlib.Path({str(tmp_path)!r})
+Guarded(["sleep", "600"], os.environ, here / "log", scratch=here / "scratch")
+print("ready", flush=True)
+time.sleep(600)
+"""
+    with python(owner) as process:
+        assert process.stdout.readline() == "ready\n" and scratch.exists()
+        process.kill()
+    assert eventually(lambda: not scratch.exists()) and (tmp_path / "log").exists()
+
+
 def test_18_workers_do_not_outlive_a_killed_api_server(stub):
     lab = Lab("live")
     lab.launch(SMALL)

@@ -1,10 +1,12 @@
 """Runs a command and ends its whole process group when it exits or is no longer wanted.
 
-Started as a script, as the leader of a new group: guard.py OWNER_PID COMMAND...
-It outlives a killed Jupyter kernel just long enough to stop the server that the kernel started.
+Started as a script, as the leader of a new group: guard.py OWNER_PID SCRATCH COMMAND...
+It outlives a killed Jupyter kernel just long enough to stop the server that the kernel started,
+and to remove the folder SCRATCH, which may be "".
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -56,4 +58,7 @@ def main(owner: int, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
+    status = main(int(sys.argv[1]), sys.argv[3:])
+    if scratch := sys.argv[2]:
+        shutil.rmtree(scratch, ignore_errors=True)
+    sys.exit(status)

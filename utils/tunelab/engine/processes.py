@@ -11,16 +11,24 @@ from tunelab.engine import guard
 
 
 class Guarded:
-    """Output goes to a file: a pipe that nobody reads would freeze the process once full."""
+    """Output goes to a file: a pipe that nobody reads would freeze the process once full.
+
+    The folder `scratch` is removed when the process ends.
+    """
 
     def __init__(
-        self, command: list[str], variables: Mapping[str, str], log: Path, cwd: Path | None = None
+        self,
+        command: list[str],
+        variables: Mapping[str, str],
+        log: Path,
+        cwd: Path | None = None,
+        scratch: Path | None = None,
     ) -> None:
         self.log = log
         self._stopped = False
         with log.open("wb") as output:
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", guard.__file__, str(os.getpid()), *command],
+                [sys.executable, "-P", guard.__file__, str(os.getpid()), scratch or "", *command],
                 env=variables,
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,

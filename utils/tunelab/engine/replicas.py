@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -41,7 +40,6 @@ def check(server: Server, engine: Engine, machine: Machine, address: str | None)
 class RayServing(Serving):
     def __init__(self, *arguments: Any, address: str | None, **options: Any) -> None:
         self._address, self._deployed_at = address, 0.0
-        self._folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, as it holds Unix sockets
         super().__init__(*arguments, **options)
         self._workers = []  # Ray replaces a replica that dies
 
@@ -63,18 +61,16 @@ class RayServing(Serving):
 
         return sample
 
-    def stop(self) -> None:
-        super().stop()
-        shutil.rmtree(self._folder, ignore_errors=True)
-
     def _program(self, engine: Engine, machine: Machine, variables: dict[str, str]) -> list[object]:
+        self._scratch = folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, for its Unix sockets
+        self._status_file = folder / "status.json"
         most = bounds(self.server.replicas or 1)[1]
         short_of_gpus = 0 < len(machine.gpus) < most * self.server.tensor_parallel_size
         share = 1 / most if short_of_gpus and not self._address else None
         plan: dict[str, Any] = {
             "name": f"tunelab-{secrets.token_hex(4)}",  # never that of a cluster's own application
             "address": self._address,
-            "status": str(self._folder / "status.json"),
+            "status": str(self._status_file),
             "llm_config": llm_config(self.server, gpu_share=share),
             "cores": 0 if machine.gpus else max(1, machine.cores // most),
             "node": {"num_cpus": machine.cores, "object_store_memory": _OBJECT_STORE_BYTES},
@@ -85,7 +81,7 @@ class RayServing(Serving):
             # Left to vLLM, every replica would pin a thread to every core.
             threads = {"VLLM_CPU_OMP_THREADS_BIND": "all", "OMP_NUM_THREADS": str(plan["cores"])}
             plan["llm_config"]["runtime_env"]["env_vars"] |= passed | threads
-        private = private_ray(self._folder, variables)
+        private = private_ray(folder, variables)
         if self._address:  # the cluster's owner has chosen where it listens
             del private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
         variables |= private | {"TUNELAB_RAY_PLAN": json.dumps(plan)}
@@ -106,7 +102,7 @@ class RayServing(Serving):
         return served
 
     def _status(self) -> Any:
-        return json.loads((self._folder / "status.json").read_bytes())
+        return json.loads(self._status_file.read_bytes())
 
     def _kill(self, running: list[int]) -> bool:
         """As if its machine had failed: the replica and its engine, with no warning."""

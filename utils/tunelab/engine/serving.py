@@ -29,6 +29,8 @@ _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Serving:
     """Once built, the server is ready. If building fails or is interrupted, nothing is left."""
 
+    _scratch: Path | None = None  # a folder that lasts as long as the server
+
     def __init__(
         self,
         server: Server,
@@ -99,7 +101,7 @@ class Serving:
         variables = preflight.variables(server, machine, engine.release)
         raise_descriptor_limit()  # the server inherits it
         command = [*map(str, self._program(engine, machine, variables)), *arguments]
-        return Guarded(command, variables, new_log(), cwd)
+        return Guarded(command, variables, new_log(), cwd, self._scratch)
 
     def _program(self, engine: Engine, machine: Machine, variables: dict[str, str]) -> list[object]:
         # -P keeps the script's neighbours, such as our `memory`, from hiding the engine's modules.
