@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import nbformat
 import pytest
 
@@ -6,6 +8,7 @@ from tunelab import Lab, Load, Server, read_runs
 from tunelab.cli.course import asked_by
 from tunelab.lab import recorder
 from tunelab.lab.experiments import Start
+from tunelab.lab.host import Host, local_host
 from tunelab.lab.lessons import find_lessons
 from tunelab.lab.planning import experiments_of
 from tunelab.lab.recordings import Recordings
@@ -73,6 +76,16 @@ def test_one_folder_holds_one_gpu(stub, record, tmp_path):
     next(tmp_path.glob("kept/*/*.parquet")).unlink()
     stub.gpus(1, "NVIDIA L4", 23034, 8.9)
     assert "Record into a new folder" in record().stdout and len(stub.starts()) == 2
+
+
+def test_one_folder_holds_one_cpu(stub, tmp_path):
+    stub.gpus(0)
+    here, kept = local_host("path"), Recordings(tmp_path / "kept")
+    first, second = ({s: [Start(s)]} for s in (Server("gpt2"), Server("smollm2-135m")))
+    assert recorder.record(first, kept, here).recorded == 1
+    other = Host(here.engine, replace(here.machine, cpu="Another CPU"))
+    assert "Record into a new folder" in recorder.record(second, kept, other).errors[0]
+    assert recorder.record(second, kept, here).recorded == 1
 
 
 def test_the_course_has_no_stray_recording():

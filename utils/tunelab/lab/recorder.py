@@ -97,8 +97,8 @@ def _describe(experiment: Experiment) -> str:
 
 
 def _check_same_setup(recordings: Recordings, host: Host, server: Server) -> None:
-    """A folder holds one GPU, and one release for all the servers that do not name theirs."""
-    if not host.machine.gpus or not (there := recordings.gpu_setup()):
+    """A folder holds one GPU, one CPU, and one release for the servers that do not name theirs."""
+    if not (there := recordings.setup(host.machine.device)):
         return
     hardware, version = there
     here = (host.machine.describe(), host.engine.release.version)

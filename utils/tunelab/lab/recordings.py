@@ -48,11 +48,11 @@ class Recordings:
             _header(path)["repeats"] >= experiment.count
         )
 
-    def gpu_setup(self) -> tuple[str, str] | None:
-        """The GPU and the vLLM release that the folder was recorded with, if it has any yet."""
+    def setup(self, device: str) -> tuple[str, str] | None:
+        """The hardware and the vLLM release of the folder's "gpu" or "cpu" recordings, if any."""
         for path in sorted(self.folder.glob("*/start-*")):
             about = Provenance.from_dict(_header(path)["provenance"])
-            if about.hardware and about.settings and not about.on_cpu:
+            if about.hardware and about.settings and about.on_cpu == (device == "cpu"):
                 return one_gpu(about.hardware), about.settings.vllm_version
         return None
 

@@ -91,7 +91,7 @@ class Recorded(Target):
             yield from self.recordings.runs(experiment)
             return
         lack = self.recordings.lack(experiment)
-        gpu, version = self.recordings.gpu_setup() or ("h100", COURSE_VERSION)
+        gpu, version = self.recordings.setup("gpu") or ("h100", COURSE_VERSION)
         try:
             run = simulate(experiment.server, experiment.load, gpu=gpu, vllm_version=version)
         except TunelabError as refusal:
