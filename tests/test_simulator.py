@@ -270,3 +270,12 @@ def test_a_slider_redraws_its_figure_or_says_why_not(monkeypatch):
     titles = [figure.axes[0].get_title("left") for figure in shown[1:3]]
     assert titles == ["8192 (simulated)", "4096 (simulated)"]
     assert "max_model_len=640" in shown[3].data and plt.get_fignums() == []
+
+
+@pytest.mark.parametrize(
+    ("blocks", "words"), [(None, "use max_model_len=1100"), (65, "KV cache has room for 1025")]
+)
+def test_a_request_that_is_too_long_is_refused_with_the_limit_that_it_meets(blocks, words):
+    server = Server("llama-3.1-8b", max_model_len=1024, num_gpu_blocks_override=blocks)
+    with pytest.raises(TunelabError, match=words):
+        simulate(server, Load(1000, 100))

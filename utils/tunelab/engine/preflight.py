@@ -9,7 +9,7 @@ from tunelab.engine.machine import usable_cores
 from tunelab.errors import SettingsError
 from tunelab.specs.gpus import AMPERE
 from tunelab.specs.hardware import Machine
-from tunelab.specs.load import Load, Mix, longest_request, parts_of
+from tunelab.specs.load import Load, Mix, check_length, parts_of
 from tunelab.specs.models import built_in, find_shape
 from tunelab.specs.server import Server
 from tunelab.specs.versions import COURSE_VERSION, Release
@@ -61,12 +61,8 @@ def check_load(server: Server, load: Load | Mix) -> None:
                 "An offline server takes one prompt of token ids at a time, with n=1. Give it a "
                 f"Load with concurrency=1, not {load!r}."
             )
-        longest = longest_request(part)
-        if limit and longest > limit:
-            raise SettingsError(
-                f"A request of {part!r} takes up to {longest} tokens, and the server allows "
-                f"{limit}. Shorten it, or use max_model_len={longest}."
-            )
+        if limit:
+            check_length(part, limit)
 
 
 def weights_gib(server: Server) -> float | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from tunelab import memory
 from tunelab.errors import SettingsError
 from tunelab.specs.gpus import GpuModel
-from tunelab.specs.load import CHAT_FIELDS, Load, Mix, longest_request, parts_of
+from tunelab.specs.load import CHAT_FIELDS, Load, Mix, check_length, longest_request, parts_of
 from tunelab.specs.models import ModelShape
 from tunelab.specs.server import Server
 from tunelab.specs.values import non_default
@@ -111,12 +111,11 @@ class Deployment:
             if any(name in non_default(part) for part in parts):
                 raise SettingsError(f"The simulator does not model a load's {name}.")
         longest = max(map(longest_request, parts))
-        limit = min(self.max_model_len, self.num_usable_blocks * self.block_size + 1)
-        if longest > limit:
-            why = f"Use max_model_len={longest}."
-            if longest > self.num_usable_blocks * self.block_size:
-                why = "The KV cache holds no more: shorten the requests, or give it more room."
+        room = self.num_usable_blocks * self.block_size + 1  # a reply's last token is never stored
+        if longest > room:
             raise SettingsError(
-                f"A request of this load takes up to {longest} tokens, and the server allows "
-                f"{limit}. {why}"
+                f"A request of this load takes up to {longest} tokens, and the KV cache has room "
+                f"for {room}. Shorten the requests, or give it more room."
             )
+        for part in parts:
+            check_length(part, self.max_model_len)

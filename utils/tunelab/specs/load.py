@@ -212,6 +212,14 @@ def longest_request(load: Load) -> int:
     return load.prefix_tokens + load.turns * turn
 
 
+def check_length(load: Load, max_model_len: int) -> None:
+    if (longest := longest_request(load)) > max_model_len:
+        raise SettingsError(
+            f"A request of {load!r} takes up to {longest} tokens, and the server allows "
+            f"{max_model_len}. Shorten it, or use max_model_len={longest}."
+        )
+
+
 def _schema(value: object) -> dict[str, Any] | None:
     if value is None:
         return None
