@@ -118,6 +118,25 @@ def test_the_site_is_searchable(page, site):
         ).to_be_visible()
 
 
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_the_cheat_sheet_prints_on_one_sheet(page, site, paper):
+    page.goto(site + "docs/cheat-sheet.html")
+    page.emulate_media(media="print")
+    assert page.get_by_text("Skip to content").is_hidden()  # it would cover the last formula
+    pdf = page.pdf(format=paper, margin=dict.fromkeys(("top", "right", "bottom", "left"), "1cm"))
+    assert len(re.findall(rb"/Type /Page\b", pdf)) == 1
+
+
+def test_a_lessons_tables_show_their_last_column_without_scrolling(page, site):
+    too_wide = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.innerText)"
+    tables = 0
+    for lesson in find_lessons():
+        page.goto(f"{site}notebooks/{lesson.stem}.html")
+        tables += page.locator(".cell_output .text_html table").count()
+        assert page.eval_on_selector_all(".cell_output .text_html", too_wide) == [], lesson.stem
+    assert tables > len(find_lessons())
+
+
 def test_the_slides_hold_the_short_tracks_predictions_figures_and_rules(page, site):
     page.goto(site + "slides/index.html")
     expect(page.locator(".reveal.ready")).to_be_visible()
