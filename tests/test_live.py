@@ -199,7 +199,7 @@ from vllm import AsyncEngineArgs
 config = LLMConfig(**application.args["llm_configs"][0])
 print(config.accelerator_type, AsyncEngineArgs(**config.engine_kwargs).max_num_seqs)
 """
-    text = ray_serve.serve_yaml(server, accelerator_type="L4", gpu_share=0.5)
+    text = ray_serve.serve_yaml(server, accelerator_type="L4")
     python = find_engine("cpu", "0.9.2").python
     done = subprocess.run([python, "-c", code], input=text, capture_output=True, text=True)
     assert done.stdout.endswith("L4 64\n"), done.stderr

@@ -1,7 +1,13 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
 from tunelab import Lab, Load, Server, TunelabError, ray_serve
+from tunelab.engine import replicas
+from tunelab.engine.installed import Engine
+from tunelab.specs.hardware import Gpu, Machine
+from tunelab.specs.versions import Release
 
 SERVER = Server(
     "qwen2.5-0.5b",
@@ -33,10 +39,26 @@ def test_the_file_holds_the_same_configuration_and_text_stays_text():
     assert application["args"]["llm_configs"] == [ray_serve.llm_config(server)]
 
 
-def test_replicas_that_share_a_card_share_its_memory():
-    assert (
-        ray_serve.llm_config(SERVER, gpu_share=0.5)["engine_kwargs"]["gpu_memory_utilization"] < 0.5
-    )
+def on_cards(server, cards, address=None):
+    machine = Machine("Linux", "x86_64", "a CPU", 2, (Gpu("a GPU", 80, 9.0, "580"),) * cards)
+    return replicas.adapt(server, Engine(Release("0.9.2"), Path("/a/bin/vllm")), machine, address)
+
+
+@pytest.mark.parametrize(
+    ("most", "cards", "address", "share"),
+    [(2, 1, None, 0.45), (5, 2, None, 0.3), (2, 2, None, None), (2, 1, "auto", None)],
+)
+def test_replicas_that_share_a_card_share_its_memory(most, cards, address, share):
+    server = on_cards(SERVER.replace(replicas=(1, most)), cards, address)
+    assert server.gpu_memory_utilization == share
+    assert on_cards(server, cards, address) == server
+
+
+def test_replicas_that_cannot_share_a_card_are_refused():
+    with pytest.raises(TunelabError, match="2 replicas would share a GPU"):
+        on_cards(SERVER.replace(gpu_memory_utilization=0.9), 1)
+    with pytest.raises(TunelabError, match="need 4 GPUs"):
+        on_cards(SERVER.replace(tensor_parallel_size=2), 2)
 
 
 @pytest.mark.parametrize(

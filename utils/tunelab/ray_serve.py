@@ -16,10 +16,8 @@ __all__ = ["llm_config", "serve_yaml"]
 _QUICK = {"upscale_delay_s": 5, "look_back_period_s": 10, "metrics_interval_s": 2}
 
 
-def llm_config(
-    server: Server, *, accelerator_type: str | None = None, gpu_share: float | None = None
-) -> dict[str, Any]:
-    """The arguments of `ray.serve.llm.LLMConfig`. `gpu_share=0.5` puts two replicas on a card."""
+def llm_config(server: Server, *, accelerator_type: str | None = None) -> dict[str, Any]:
+    """The arguments of `ray.serve.llm.LLMConfig`."""
     release = Release(server.vllm_version or COURSE_VERSION)
     source, *flags = server._arguments(release)
     fewest, most = bounds(server.replicas or 1)
@@ -37,18 +35,12 @@ def llm_config(
     }
     if accelerator_type:
         config["accelerator_type"] = accelerator_type
-    if gpu_share:
-        config["resources_per_bundle"] = {"GPU": gpu_share}
-        config["engine_kwargs"].setdefault("gpu_memory_utilization", round(0.9 * gpu_share, 3))
-        config["runtime_env"]["env_vars"]["VLLM_RAY_PER_WORKER_GPUS"] = str(gpu_share)
     return config
 
 
-def serve_yaml(
-    server: Server, *, accelerator_type: str | None = None, gpu_share: float | None = None
-) -> str:
+def serve_yaml(server: Server, *, accelerator_type: str | None = None) -> str:
     """A file for `serve run` or `serve deploy`."""
-    config = llm_config(server, accelerator_type=accelerator_type, gpu_share=gpu_share)
+    config = llm_config(server, accelerator_type=accelerator_type)
     application = {
         "name": "llm",
         "route_prefix": "/",

@@ -1,6 +1,7 @@
 """Replicas of one server behind Ray Serve, on a private cluster unless an address is given."""
 
 import json
+import math
 import secrets
 import tempfile
 import time
@@ -21,10 +22,12 @@ from tunelab.specs.load import bounds
 from tunelab.specs.server import Server
 
 _ANSWER_LIMIT_S = 30
+_CARD_SHARE = 0.9  # of a GPU's memory, for all its replicas together
 _OBJECT_STORE_BYTES = 2**28  # it carries only requests; Ray would take 30% of the memory
 
 
-def check(server: Server, engine: Engine, machine: Machine, address: str | None) -> None:
+def adapt(server: Server, engine: Engine, machine: Machine, address: str | None) -> Server:
+    """The server with each replica's share of a GPU, or an error if it cannot run."""
     home = engine.executable.parents[1]
     if (home / FINISHED_MARK).exists() and not (home / RAY_MARK).exists():
         raise SettingsError("Ray Serve is not installed. Run `tunelab engine install --ray`.")
@@ -35,6 +38,26 @@ def check(server: Server, engine: Engine, machine: Machine, address: str | None)
     most = bounds(server.replicas or 1)[1]
     if not (address or machine.gpus) and most > machine.cores:
         raise SettingsError(f"Each replica needs a core. Use {machine.cores} replicas or fewer.")
+    if (sharing := _on_each_card(server, machine, address)) == 1:
+        return server
+    if server.tensor_parallel_size > 1:
+        raise SettingsError(
+            f"{most} replicas with tensor_parallel_size={server.tensor_parallel_size} need "
+            f"{most * server.tensor_parallel_size} GPUs, and this machine has {len(machine.gpus)}."
+        )
+    share = server.gpu_memory_utilization or round(_CARD_SHARE / sharing, 3)
+    if share * sharing >= 1:
+        raise SettingsError(
+            f"{sharing} replicas would share a GPU, so gpu_memory_utilization={share} is too much "
+            "for each. Lower it, or leave it unset."
+        )
+    return server.replace(gpu_memory_utilization=share)
+
+
+def _on_each_card(server: Server, machine: Machine, address: str | None) -> int:
+    """More than 1 where a cluster of our own has fewer GPUs than its replicas need."""
+    needed = bounds(server.replicas or 1)[1] * server.tensor_parallel_size
+    return math.ceil(needed / len(machine.gpus)) if machine.gpus and not address else 1
 
 
 class RayServing(Serving):
@@ -65,16 +88,21 @@ class RayServing(Serving):
         self._scratch = folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, for its Unix sockets
         self._status_file = folder / "status.json"
         most = bounds(self.server.replicas or 1)[1]
-        short_of_gpus = 0 < len(machine.gpus) < most * self.server.tensor_parallel_size
-        share = 1 / most if short_of_gpus and not self._address else None
         plan: dict[str, Any] = {
             "name": f"tunelab-{secrets.token_hex(4)}",  # never that of a cluster's own application
             "address": self._address,
             "status": str(self._status_file),
-            "llm_config": llm_config(self.server, gpu_share=share),
+            "llm_config": llm_config(self.server),
             "cores": 0 if machine.gpus else max(1, machine.cores // most),
             "node": {"num_cpus": machine.cores, "object_store_memory": _OBJECT_STORE_BYTES},
         }
+        if (sharing := _on_each_card(self.server, machine, self._address)) > 1:
+            # Ray 2.48's LLM API fails on a fraction of a GPU (ray-project/ray#54996), so the
+            # cluster is told of each card several times.
+            cards = variables.get("CUDA_VISIBLE_DEVICES", "").split(",")
+            cards = list(filter(None, cards)) or list(map(str, range(len(machine.gpus))))
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards * sharing)
+            plan["node"]["num_gpus"] = len(cards) * sharing
         if not machine.gpus:  # workers on an existing cluster do not inherit our variables
             wanted = ("VLLM_CPU_", "TORCHDYNAMO_", "VLLM_NO_USAGE", "GLOO_", "VLLM_HOST_IP")
             passed = {name: value for name, value in variables.items() if name.startswith(wanted)}

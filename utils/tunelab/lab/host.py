@@ -50,7 +50,7 @@ class Host:
         adapted = adapt(server.replace(label=None), self.machine, release)
         adapted._arguments(release)
         if adapted.replicas:
-            replicas.check(adapted, self.engine_for(server), self.machine, self._ray_address)
+            return replicas.adapt(adapted, self.engine_for(server), self.machine, self._ray_address)
         return adapted
 
     def engine_for(self, server: Server) -> Engine:
