@@ -38,6 +38,7 @@ class StandIn:
     usage: bool = True
     metrics: bool = True
     refuses: tuple = ()  # "token_ids", "ignore_eos"
+    refusal: int = 422
     text: str = " a"  # of each chunk
     most_requests: int | None = None  # open at once; the rest get HTTP 429
     usage_on_last_token: bool = False  # with an empty finish_reason before it
@@ -90,7 +91,7 @@ class StandIn:
         body = await request.json()
         ids = isinstance(body.get("prompt"), list)
         if ("token_ids" in self.refuses and ids) or set(self.refuses) & set(body):
-            return web.Response(status=422, text="not accepted")
+            return web.Response(status=self.refusal, text="not accepted")
         if self.open == self.most_requests:
             return web.Response(status=429, text="Model is overloaded")
         self.bodies.append(body)

@@ -119,11 +119,21 @@ def test_metrics_are_sampled_during_the_run(standin):
 
 @pytest.mark.parametrize("warmup", [0, 1])
 @pytest.mark.parametrize("refuses", [("token_ids",), ("token_ids", "ignore_eos")])
-def test_a_strict_server_is_measured_with_a_warning(standin, refuses, warmup):
-    run = bench(standin(refuses=refuses), 50, requests=3, warmup=warmup)
+@pytest.mark.parametrize("status", [422, 500])
+def test_a_strict_server_is_measured_with_a_warning(standin, refuses, warmup, status):
+    run = bench(standin(refuses=refuses, refusal=status), 50, requests=3, warmup=warmup)
     assert (run.summary()["completed"], run.summary()["total_input_tokens"]) == (3, 150)
     assert warned(run, "refused token ids")
     assert warned(run, "refused ignore_eos") == ("ignore_eos" in refuses)
+
+
+def test_one_fault_in_the_warm_up_is_not_taken_for_a_refusal(standin):
+    server = standin(fault_every=1)
+    server.on_request = lambda number: setattr(server, "fault", None)
+    server.fault = "http"
+    run = bench(server, requests=2, warmup=1)
+    assert warned(run, "1 warm-up requests failed") and not warned(run, "refused")
+    assert all(isinstance(body["prompt"], list) for body in server.bodies)
 
 
 def test_without_usage_chunks_are_counted_and_prompts_unknown(standin):

@@ -18,7 +18,7 @@ from tunelab.specs.load import Load
 from tunelab.specs.schedule import Planned, plan, plan_warmup
 
 _ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
-_REFUSED = (400, 422)
+_REFUSED = (400, 422, 500)  # Ray 2.48's LLM API answers token ids with 500
 _PLAIN_READS = 300_000  # about 100 MB; later replies wait for their parsing compressed
 
 
@@ -133,6 +133,8 @@ class Sender:
     async def _find_dialect(self, planned: Planned, refusal: Reply) -> Reply:
         """If every dialect is refused, the fault is elsewhere, and the first refusal stands."""
         asked = self._dialects[0]
+        if refusal.status == 500 and not (await self._warm(planned, asked)).failure:
+            return refusal  # a passing fault, and no refusal
         for index, dialect in enumerate(self._dialects[1:], 1):
             if (reply := await self._warm(planned, dialect)).status in _REFUSED:
                 continue
