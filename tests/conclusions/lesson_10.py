@@ -29,6 +29,15 @@ def conclusions(says, near, lesson):
     fp8, auto = lesson.post.loc["fp8"], lesson.post.loc["auto"]
     says("The slope nearly halves", 0.5 < fp8.slope_ms / auto.slope_ms < 0.6)
     says("the intercept rises a little", 1 < fp8.intercept_ms / auto.intercept_ms < 1.05)
-    itl = lesson.itl
-    says("within 2% of the published line", near(itl.median_itl_ms, itl.published_line, 0.02).all())
-    says("Nothing simulated stands in", not lesson.long_prompts)
+    line, loaded = lesson.fitted, lesson.loaded
+    says(
+        "intercepts are within 1%", near(line.intercept_ms, line.published_intercept_ms, 0.01).all()
+    )
+    slopes = line.ms_per_1000_tokens / line.published_ms_per_1000_tokens
+    says("the slopes within 2% and 8%", near(slopes.auto, 1, 0.02) and near(slopes.fp8, 1, 0.08))
+    longest = lesson.long_prompts.select(input_tokens=125000).summary("median_itl_ms").median_itl_ms
+    says("takes a fifth off ITL", near(longest["fp8"] / longest["auto"], 0.8, 0.02))
+    speed = loaded.output_throughput
+    says("The fp8 cache wins here too", speed.fp8 > 1.15 * speed.auto)
+    above = (speed / loaded.published_output_throughput).round(2)
+    says("9% and 17% above the post's", above.tolist() == [1.09, 1.17])
