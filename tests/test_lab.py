@@ -133,3 +133,9 @@ def test_failed_requests_are_shown(standin, capsys):
     runs = Lab(standin(fault="http", fault_every=2).url).sweep(V1, Load(8, 2, requests=4, warmup=0))
     assert runs.summary().failed.tolist() == [6]
     assert "2 of 4 requests failed" in capsys.readouterr().out
+
+
+def test_a_gpu_models_fp8_cache_is_not_moved_to_a_cpu():
+    with pytest.raises(TunelabError, match="fp8 KV cache needs a GPU"):
+        fit(Server("qwen2.5-7b", kv_cache_dtype="fp8"), CPU)
+    assert fit(Server("qwen2.5-7b", kv_cache_dtype="auto"), CPU).divisor == 8

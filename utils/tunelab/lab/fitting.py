@@ -60,6 +60,8 @@ def _fits(server: Server, machine: Machine) -> bool:
 def _for_cpu(server: Server) -> Fitted:
     if server.one_rank_of > 1 or server.quantization:
         raise SettingsError("Rank shares and quantised weights need a GPU, and there is none here.")
+    if server.kv_cache_dtype not in (None, "auto"):
+        raise SettingsError("An fp8 KV cache needs a GPU, and there is none here.")
     limits = ("max_model_len", "max_num_batched_tokens", "max_num_seqs")
     smaller = divided(server, CPU_DIVISOR, *limits)
     # The pool holds (requests) x (tokens each), and both shrink.
