@@ -19,11 +19,12 @@ test: $(READY)  ## Unit tests, lessons through papermill, and saved outputs thro
 	TUNELAB_TARGET=recorded $(BIN)/pytest -q -n 2 --dist loadscope --nbval notebooks
 
 test-delivery: $(READY)  ## Clean installs; JupyterLab and the site in Chromium
-	$(BIN)/pytest -q -n 2 --dist loadfile -m delivery
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m delivery
 
 test-live: $(READY)  ## Lessons, Ray Serve and llama.cpp beside real vLLM, on the CPU
 	$(BIN)/tunelab engine install 0.9.2 --device cpu --ray --llama-cpp
-	$(BIN)/pytest -m live --durations 0 tests/test_live.py
+	$(BIN)/pytest -m 'live and not two_cores' -n 2 --maxschedchunk 1 --durations 0 tests/test_live.py
+	$(BIN)/pytest -m two_cores --durations 0 tests/test_live.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -17,7 +17,7 @@ from helpers import eventually, tunelab
 from tunelab.lab.lessons import find_lessons
 from tunelab.paths import COURSE
 
-pytestmark = pytest.mark.delivery
+pytestmark = [pytest.mark.delivery, pytest.mark.xdist_group("browser")]  # one build of the site
 expect.set_options(timeout=90_000)
 
 

@@ -57,7 +57,20 @@ def leaves_no_process(monkeypatch):
     assert eventually(lambda: carrying(mark) == [], 5), carrying(mark)
 
 
-@pytest.mark.parametrize("number", EXPECTED)
+@pytest.fixture(autouse=True)
+def own_cores():
+    """Starting a server keeps one core busy, so two tests run at once, each on cores of its own."""
+    everyones = sorted(os.sched_getaffinity(0))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    os.sched_setaffinity(0, everyones[worker::workers])
+    yield
+    os.sched_setaffinity(0, everyones)
+
+
+@pytest.mark.parametrize(
+    "number", ["05", "03", "01", pytest.param("06", marks=pytest.mark.two_cores)]
+)
 def test_a_lesson_runs_live(number, tmp_path):
     notebook = executed(find_lessons([number])[0], tmp_path, "live")
     text = printed(notebook)
@@ -112,6 +125,7 @@ def listening(pids):
             yield from ((process, each.laddr.ip) for each in sockets if each.status == "LISTEN")
 
 
+@pytest.mark.two_cores
 def test_ray_adds_a_replica_and_survives_its_death():
     server = Server(
         "smollm2-135m",

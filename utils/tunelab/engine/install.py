@@ -137,6 +137,8 @@ class _Installer:
             "CC": str(self.home / "bin/gcc"),
             "CXX": str(self.home / "bin/g++"),
             "MAX_JOBS": str(max(1, jobs)),
+            "CMAKE_BUILD_TYPE": "None",
+            "CXXFLAGS": "-O2 -DNDEBUG",  # vLLM's default, less the debug symbols that slow a build
             "VLLM_TARGET_DEVICE": "cpu",
             "VLLM_CPU_DISABLE_AVX512": "true",  # that build clones oneDNN, and runs on fewer CPUs
         }
