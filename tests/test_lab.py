@@ -139,3 +139,8 @@ def test_a_gpu_models_fp8_cache_is_not_moved_to_a_cpu():
     with pytest.raises(TunelabError, match="fp8 KV cache needs a GPU"):
         fit(Server("qwen2.5-7b", kv_cache_dtype="fp8"), CPU)
     assert fit(Server("qwen2.5-7b", kv_cache_dtype="auto"), CPU).divisor == 8
+
+
+def test_a_server_that_only_its_shrinking_breaks_says_so():
+    with pytest.raises(TunelabError, match=r"Scaled down for a CPU.*6 KV blocks"):
+        fit(Server("qwen2.5-7b", max_model_len=2048, num_gpu_blocks_override=340), CPU)

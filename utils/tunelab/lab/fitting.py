@@ -72,4 +72,7 @@ def _for_cpu(server: Server) -> Fitted:
         "are the same, but the sizes of the effects, and the lesson's conclusions about a GPU, do "
         "not carry over."
     )
-    return Fitted(server.replace(model=CPU_MODEL, **smaller), CPU_DIVISOR, notice)
+    try:
+        return Fitted(server.replace(model=CPU_MODEL, **smaller), CPU_DIVISOR, notice)
+    except SettingsError as error:
+        raise SettingsError(f"Scaled down for a CPU, {server.model} cannot run: {error}") from None
