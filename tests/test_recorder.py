@@ -95,11 +95,8 @@ def test_the_course_has_no_stray_recording():
 
 
 @pytest.mark.parametrize("lesson", find_lessons(), ids=lambda path: path.stem[:2])
-def test_a_lesson_lacks_a_recording_only_if_it_and_the_readme_say_so(lesson):
-    lacking = recorder.missing(experiments_of(lesson), SHIPPED)
-    assert all(recorder.device_for(server) == "gpu" for server in lacking)
-    assert bool(lacking) == ("no H100 recording yet" in nbformat.read(lesson, 4).cells[0].source)
-    assert bool(lacking) == (f"{lesson.name}) †" in (DATA.parent / "README.md").read_text())
+def test_a_lesson_lacks_no_recording(lesson):
+    assert recorder.missing(experiments_of(lesson), SHIPPED) == {}
 
 
 def test_every_recording_is_whole_and_says_where_it_came_from():

@@ -21,4 +21,22 @@ def conclusions(says, near, lesson):
     says("1.7 to 2.5 times", sorted(tpot.ratio.round(1)) == [1.7, 2.5])
     says("both intervals leave out 1", (tpot.low > 1).all())
     says("cannot tell 15% from noise", (ttft.verdict == "unclear").all())
-    says("no H100 recording yet", not lesson.full)
+    on, off = lesson.at_full_size, lesson.no_cache
+    long = ["DocSum", "SearchQnA"]
+    says("Seven meet their targets on every request", (on.met == 1).sum() == 7)
+    says("DocSum and SearchQnA do not", list(on.index[on.met < 1]) == long)
+    short = on.output_throughput[["AudioQnA", "CodeGen", "Translation"]].mean()
+    says("about half the output tokens", near(on.output_throughput[long], short / 2, 0.15).all())
+    for app, run in zip(lesson.nine, lesson.full, strict=True):
+        missed = run.requests[~app.goal.met(run)]
+        in_burst = (missed.sent_s < 0.1) & (missed.tpot_ms < app.goal.tpot_ms)
+        says("first tokens in the opening burst", in_burst.all())
+    stalls = on.p99_itl_ms
+    says("over 100 ms, against 13 ms", stalls[long].min() > 100 and round(stalls.ChatQnA) == 13)
+    says("every request on target to 11%", round(off.met.AgentQnA, 2) == 0.11)
+    speed = off.output_throughput / on.output_throughput
+    says("loses over half its throughput", speed.AgentQnA < 0.5)
+    says("slows everyone's tokens", off.median_tpot_ms.AgentQnA > 2 * on.median_tpot_ms.AgentQnA)
+    says("Chat falls to about half", near(off.met.ChatQnA, 0.5))
+    says("its mean TTFT doubles", near(off.mean_ttft_ms.ChatQnA / on.mean_ttft_ms.ChatQnA, 2, 0.15))
+    says("hardly notice", near(speed.DocSum, 1, 0.1) and near(off.met.DocSum, on.met.DocSum, 0.1))

@@ -123,7 +123,7 @@ class _Installer:
             with tempfile.TemporaryDirectory(dir=self.home.parent) as scratch:
                 source = _fetch_source(recipe["source_url"], recipe["source_sha256"], Path(scratch))
                 build = ["wheel", "-v", "--no-deps", "--no-build-isolation", "-w", scratch]
-                title = "Compiling vLLM (about 8 minutes on 2 cores)"
+                title = "Compiling vLLM (about 3 minutes on 2 cores)"
                 self._step(title, [self.python, "-m", "pip", *build, str(source)], self._compiler())
                 built = next(Path(scratch).glob(pattern))
                 built.replace(wheels / built.name)
