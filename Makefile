@@ -23,7 +23,7 @@ test-delivery: $(READY)  ## Clean installs; JupyterLab and the site in Chromium
 
 test-live: $(READY)  ## Lessons, Ray Serve and llama.cpp beside real vLLM, on the CPU
 	$(BIN)/tunelab engine install 0.9.2 --device cpu --ray --llama-cpp
-	$(BIN)/pytest -m 'live and not two_cores' -n 2 --maxschedchunk 1 --durations 0 tests/test_live.py
+	$(BIN)/pytest -m 'live and not two_cores' -n 2 --dist loadgroup --durations 0 tests/test_live.py
 	$(BIN)/pytest -m two_cores --durations 0 tests/test_live.py
 
 lint: $(READY)

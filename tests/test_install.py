@@ -32,8 +32,10 @@ def test_the_installed_course_runs_in_a_folder_of_its_own(source, tmp_path):
         in subprocess.run([command, "lab"], cwd=tmp_path, capture_output=True, text=True).stderr
     )
     run(command, "init", "course", cwd=tmp_path)
-    passed = run(command, "run", cwd=tmp_path / "course").count(": passed")
-    assert passed == len(find_lessons())
+    # Both sources go through one build, so two lessons do for git: the first, and the ledger's.
+    chosen = ["00", "09"] if source == "git" else []
+    passed = run(command, "run", *chosen, cwd=tmp_path / "course").count(": passed")
+    assert passed == len(find_lessons(chosen))
 
 
 def test_init_keeps_a_learners_work_and_run_uses_it(tmp_path):

@@ -68,6 +68,7 @@ def own_cores():
     os.sched_setaffinity(0, everyones)
 
 
+# The two longest come first, so that each worker gets one.
 @pytest.mark.parametrize(
     "number", ["05", "03", "01", pytest.param("06", marks=pytest.mark.two_cores)]
 )
