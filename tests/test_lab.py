@@ -144,3 +144,13 @@ def test_a_gpu_models_fp8_cache_is_not_moved_to_a_cpu():
 def test_a_server_that_only_its_shrinking_breaks_says_so():
     with pytest.raises(TunelabError, match=r"Scaled down for a CPU.*6 KV blocks"):
         fit(Server("qwen2.5-7b", max_model_len=2048, num_gpu_blocks_override=340), CPU)
+
+
+def test_servers_that_warn_alike_get_one_warning_and_are_all_named(stub, capsys):
+    stub.set(tokens_per_chunk=2)
+    servers = [Server("smollm2-135m", max_num_seqs=n, label=f"at most {n}") for n in (2, 4)]
+    with Lab("live") as lab:
+        lab.sweep(servers, Load(8, 8, concurrency=1), repeats=2)
+    text = capsys.readouterr().out
+    assert text.count("Chunks held 2.00 tokens") == 1 and "Warning for at most 2, Load(" in text
+    assert "The same warning for at most 4." in text

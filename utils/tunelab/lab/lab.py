@@ -1,7 +1,6 @@
 """`Lab`: where a lesson's experiments go."""
 
 import os
-import textwrap
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from itertools import chain, product
@@ -9,6 +8,7 @@ from typing import Any, Self
 
 from tunelab.client.endpoint import Endpoint
 from tunelab.errors import SettingsError
+from tunelab.lab.cautions import Cautions
 from tunelab.lab.connection import Connection
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.host import local_host
@@ -144,9 +144,10 @@ class Lab:
             print(_not_recorded(lacking))
             return Runs()
         experiments = _labelled(experiments)
+        cautions = Cautions(self._warned)
         try:
             for experiment in sorted(experiments, key=self._needs_a_start):
-                self._complete(experiment)
+                cautions.show(self._complete(experiment))
         except BaseException:
             if kept := len(self.finished):
                 print(f"{kept} finished runs are in lab.finished. Run the sweep again to go on.")
@@ -179,20 +180,12 @@ class Lab:
     def _needs_a_start(self, experiment: Measurement) -> bool:
         return not self._target.is_running(experiment.server)
 
-    def _complete(self, experiment: Measurement) -> None:
+    def _complete(self, experiment: Measurement) -> list[Run]:
         runs = self._kept.setdefault(experiment, [])
         if (left := experiment.repeats - len(runs)) > 0:
             for run in self._target.runs(replace(experiment, repeats=left)):
                 runs.append(replace(run, label=experiment.server.label or run.label))
-        # Repeats warn alike, in other figures: the most troubled run speaks for the point.
-        for worst in sorted(runs, key=_trouble)[-1:]:
-            for warning in worst.summary()["warnings"]:
-                if worst.provenance.origin != "simulated":
-                    load = textwrap.shorten(repr(worst.load), 160, placeholder=" ...)")
-                    print(f"Warning for {worst.label}, {load}:\n  {warning}")
-                elif warning not in self._warned:  # it would be the same for every point
-                    self._warned.add(warning)
-                    print(f"Warning: {warning}")
+        return runs
 
 
 def _not_recorded(lacking: list[Measurement]) -> str:
@@ -201,11 +194,6 @@ def _not_recorded(lacking: list[Measurement]) -> str:
         f"NOT RECORDED YET: {len(lacking)} of this sweep's points ({models}), so it has no "
         'results.\nThe target "live" or `tunelab record` measures them.'
     )
-
-
-def _trouble(run: Run) -> tuple[int, int]:
-    summary = run.summary()
-    return summary["failed"], len(summary["warnings"])
 
 
 def _open(
