@@ -133,7 +133,7 @@ class Load:
 
     @classmethod
     def _replaying(cls, trace: Trace, like: "Load | None" = None) -> "Load":
-        return replace(like or cls(1, 1), **_ranges(trace), trace=trace)
+        return replace(like or cls(1, 1), **trace.ranges, trace=trace)
 
     def _check_chat(self) -> None:
         asked = [name for name in CHAT_FIELDS if name in non_default(self)]
@@ -145,7 +145,7 @@ class Load:
             )
 
     def _check_replay(self, trace: Trace) -> None:
-        fixed = _ranges(trace) | {"requests": None, "rate": None, "prefix_tokens": 0, "turns": 1}
+        fixed = trace.ranges | {"requests": None, "rate": None, "prefix_tokens": 0, "turns": 1}
         if changed := [name for name, value in fixed.items() if getattr(self, name) != value]:
             raise SettingsError(
                 f"A trace gives its own arrivals and lengths, so {changed[0]} cannot be set. "
@@ -194,14 +194,6 @@ def load_from_dict(parts: dict[str, Any]) -> Load | Mix:
         trace: Any = saved.get("trace") and Trace.from_dict(saved["trace"])
         loads[name] = Load(**saved | {"trace": trace})
     return loads[""] if "" in loads else Mix(**loads)
-
-
-def _ranges(trace: Trace) -> dict[str, Any]:
-    _, inputs, outputs, _ = zip(*trace.arrivals, strict=True)
-    return {
-        "input_tokens": (min(inputs), max(inputs)),
-        "output_tokens": (min(outputs), max(outputs)),
-    }
 
 
 def longest_request(load: Load) -> int:

@@ -39,6 +39,15 @@ class Trace:
     def digest(self) -> str:
         return hashlib.sha256(json.dumps([self.block_tokens, self.arrivals]).encode()).hexdigest()
 
+    @cached_property
+    def ranges(self) -> dict[str, Any]:
+        """The shortest and longest prompt and reply, as the fields of a `Load`."""
+        _, inputs, outputs, _ = zip(*self.arrivals, strict=True)
+        return {
+            "input_tokens": (min(inputs), max(inputs)),
+            "output_tokens": (min(outputs), max(outputs)),
+        }
+
     @property
     def duration(self) -> float:
         return self.arrivals[-1].at_s - self.arrivals[0].at_s
