@@ -36,5 +36,6 @@ def conclusions(says, near, lesson):
     cost, caching = lesson.cost.iloc[0], lesson.verdicts.iloc[1]
     says("runs from 0.84 to 1.07", near(cost.low, 0.84, 0.006) and near(cost.high, 1.07, 0.006))
     says("was even 5% slower", near(cost.ratio, 0.95, 0.006))
-    says('The cost of caching is "same shape" too', caching.verdict == "same shape")
+    says("Ours is below zero", caching.ours < 0)
+    says('counts as "same shape" too', caching.verdict == "same shape")
     assert not any(run.summary()["prefix_cache_hit_rate"] for run in lesson.no_hits)
