@@ -19,7 +19,9 @@ def run(*command, cwd):
 
 
 @pytest.mark.delivery
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(  # the wheel's whole course is work enough for one worker
+    "source", ["wheel", pytest.param("git", marks=pytest.mark.xdist_group("browser"))]
+)
 def test_the_installed_course_runs_in_a_folder_of_its_own(source, tmp_path):
     if source == "wheel":
         run(*UV, "build", "--wheel", "--out-dir", tmp_path, cwd=COURSE)
