@@ -89,6 +89,8 @@ def run(
 
     chosen, failed = find_lessons(lessons or ()), False
     _choose(target, vllm_version, weights, model, max_concurrency)
+    # jsonschema's optional check of IRIs takes 2 s to import, and a notebook holds none.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     for lesson in chosen:
         began, executed = time.monotonic(), out.absolute() / lesson.name
         error = execute(lesson, executed, target)
