@@ -28,7 +28,7 @@ class Translation:
         lines = [self.command]
         for title, reasons in (("No equivalent", self.left_out), ("Mind", self.notes)):
             lines += [f"{title}:"] * bool(reasons)
-            lines += [f"  {flag}  {reason}".rstrip() for flag, reason in reasons.items()]
+            lines += [f"  {flag}: {reason}".removesuffix(": ") for flag, reason in reasons.items()]
         return "\n".join(lines)
 
 
