@@ -103,6 +103,15 @@ def test_a_claims_text_stays_text_on_the_page(claim):
     assert r"\<b\>a\</b\> \| \[x\](y)" in page
 
 
+def test_the_page_gives_a_sources_set_up_once_and_our_differences_for_every_claim(claim):
+    modal = entries([shipped()["modal-v1-against-v0"]])
+    page = as_page([*modal, *entries([claim()])])
+    assert page.count("- Not stated: ") == 2 and "- Set-up: Llama-3.1-8B on one H100" in page
+    assert page.count("- Set-up: as above") == len(modal) - 1
+    assert page.count("| Ours (one run) |") == page.count("(one run)") == len(modal)
+    assert all("- Differences: " in part for part in page.split("### ")[1 : len(modal) + 1])
+
+
 @pytest.mark.parametrize("name", shipped())
 def test_every_published_row_is_in_a_claim(name):
     source = read_source(shipped()[name])

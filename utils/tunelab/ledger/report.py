@@ -6,6 +6,7 @@ from collections import Counter
 from tunelab.ledger.entries import Entry, Point
 
 _ONE_RUN = " (one run)"
+_OF_THE_SOURCE = ("Set-up", "Not stated")
 _PAGE_TOP = """\
 # The ledger
 
@@ -39,10 +40,10 @@ def as_page(entries: list[Entry]) -> str:
     }
     for title, chosen in sections.items():
         lines += ["", f"## {title}"] * bool(chosen)
-        for entry in chosen:
+        for above, entry in zip([None, *chosen], chosen, strict=False):
             lines += ["", f"### {_literal(entry.claim)}", ""]
             lines += [f"**{_verdict(entry).capitalize()}.** {_link(entry)}.", ""]
-            lines += [f"- {name}: {_literal(text)}" for name, text in _facts(entry).items()]
+            lines += [f"- {name}: {_literal(text)}" for name, text in _news(entry, above).items()]
             lines += ["", *_points(entry)]
     return "\n".join(lines) + "\n"
 
@@ -82,6 +83,16 @@ def _facts(entry: Entry) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
+def _news(entry: Entry, above: Entry | None) -> dict[str, str]:
+    """A source's claims follow each other, and its set-up is spelled out for the first."""
+    facts = _facts(entry)
+    said = _facts(above) if above and above.source == entry.source else {}
+    if any(facts.get(name) != said.get(name) for name in _OF_THE_SOURCE):
+        return facts
+    facts.pop("Not stated", None)
+    return facts | {"Set-up": "as above"}
+
+
 def _points(entry: Entry) -> list[str]:
     """A column for each point."""
     names = ", ".join(entry.points[0].at)
@@ -89,8 +100,11 @@ def _points(entry: Entry) -> list[str]:
         [_literal(names), *(_literal(", ".join(map(str, p.at.values()))) for p in entry.points)],
         ["---", *["--:"] * len(entry.points)],
         ["Published", *(_number(point.published) for point in entry.points)],
-        *([["Ours", *map(_ours, entry.points)]] if entry.origin else []),
     ]
+    if entry.origin:
+        ours = list(map(_ours, entry.points))
+        once = _ONE_RUN * all(cell.endswith(_ONE_RUN) for cell in ours)
+        rows.append([f"Ours{once}", *(cell.removesuffix(once) for cell in ours)])
     return [f"| {' | '.join(row)} |" for row in rows]
 
 
