@@ -23,9 +23,9 @@ from tunelab.engine.machine import detect
 from tunelab.lab.lessons import find_lessons
 
 FIRST_MS = 200
-# streams: (ms between tokens, tokens). At 20 ms, 2,048 streams would swamp the server itself.
-PACES = {64: (20, 200), 512: (20, 200), 2048: (80, 51)}
-SECONDS = 16  # of arrivals: four times the life of a request
+# streams: (ms between tokens, tokens, seconds of arrivals). At 20 ms, 2,048 streams would swamp the
+# server itself. Each row has some 400,000 chunks, so that a client's noisy start-up counts little.
+PACES = {64: (20, 200, 128), 512: (20, 200, 16), 2048: (80, 51, 16)}
 Rows = Iterator[dict[str, Any]]
 
 
@@ -44,11 +44,11 @@ def error(args: argparse.Namespace) -> Rows:
         # The first start also fills the disk cache.
         fixed = {n: min(run(c(tiny), tiny).cpu_s for _ in range(2)) for n, c in clients.items()}
     for streams in args.streams:
-        gap_ms, tokens = PACES[streams]
+        gap_ms, tokens, seconds = PACES[streams]
         rate = streams / ((FIRST_MS + gap_ms * (tokens - 1)) / 1000)
         for name, command in clients.items():
             with paced(FIRST_MS, gap_ms) as url:
-                job = Job(url, round(rate * SECONDS), tokens, rate)
+                job = Job(url, round(rate * seconds), tokens, rate)
                 outcome = run(command(job), job)
             said, truth = outcome.summary, outcome.truth
             yield {
