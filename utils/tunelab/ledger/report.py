@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter
 
 from tunelab.ledger.entries import Entry, Point
 
 _ONE_RUN = " (one run)"
-_OF_THE_SOURCE = ("Set-up", "Not stated")
 _PAGE_TOP = """\
 # The ledger
 
@@ -54,8 +55,10 @@ def as_table(entries: list[Entry]) -> str:
     for entry in (each for each in entries if each.headline):
         ends = [entry.points[0], *entry.points[1:][-1:]]
         published = " to ".join(_number(point.published) for point in ends)
-        ours = f"{' to '.join(map(_ours, ends))}, {entry.origin}" if entry.origin else "-"
-        ours = ours.replace(f"{_ONE_RUN} to ", " to ")  # said once, at the end
+        ours = "-"
+        if entry.origin:
+            figures, once = _all_ours(ends)
+            ours = f"{' to '.join(figures)}{once}, {entry.origin}"
         claim = f"{_literal(entry.claim)} ({_link(entry)})"
         lines.append(f"| {claim} | {published} | {ours} | {_verdict(entry)} |")
     return "\n".join(lines) + "\n"
@@ -86,11 +89,11 @@ def _facts(entry: Entry) -> dict[str, str]:
 def _news(entry: Entry, above: Entry | None) -> dict[str, str]:
     """A source's claims follow each other, and its set-up is spelled out for the first."""
     facts = _facts(entry)
-    said = _facts(above) if above and above.source == entry.source else {}
-    if any(facts.get(name) != said.get(name) for name in _OF_THE_SOURCE):
-        return facts
-    facts.pop("Not stated", None)
-    return facts | {"Set-up": "as above"}
+    set_up = attrgetter("source", "setup", "not_stated")
+    if above and set_up(above) == set_up(entry):
+        facts["Set-up"] = "as above"
+        facts.pop("Not stated", None)
+    return facts
 
 
 def _points(entry: Entry) -> list[str]:
@@ -102,9 +105,8 @@ def _points(entry: Entry) -> list[str]:
         ["Published", *(_number(point.published) for point in entry.points)],
     ]
     if entry.origin:
-        ours = list(map(_ours, entry.points))
-        once = _ONE_RUN * all(cell.endswith(_ONE_RUN) for cell in ours)
-        rows.append([f"Ours{once}", *(cell.removesuffix(once) for cell in ours)])
+        figures, once = _all_ours(entry.points)
+        rows.append([f"Ours{once}", *figures])
     return [f"| {' | '.join(row)} |" for row in rows]
 
 
@@ -117,6 +119,13 @@ def _ours(point: Point) -> str:
     if point.low is None or point.high is None:
         return _number(point.ours, 3) + _ONE_RUN
     return f"{_number(point.ours, 3)} [{_number(point.low, 3)}, {_number(point.high, 3)}]"
+
+
+def _all_ours(points: Sequence[Point]) -> tuple[list[str], str]:
+    """Our figures, and the note to say once for them all if each is of one run."""
+    figures = list(map(_ours, points))
+    once = _ONE_RUN * all(figure.endswith(_ONE_RUN) for figure in figures)
+    return [figure.removesuffix(once) for figure in figures], once
 
 
 def _number(value: float, digits: int = 7) -> str:
