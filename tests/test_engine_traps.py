@@ -3,11 +3,14 @@
 import os
 import signal
 import socket
+import sys
 
+import psutil
 import pytest
 
 from helpers import alive, eventually, python
 from tunelab import Lab, Load, Server, TunelabError
+from tunelab.engine.processes import Guarded
 
 SMALL = Server("qwen2.5-0.5b")
 KERNEL = """
@@ -106,6 +109,21 @@ time.sleep(600)
         assert process.stdout.readline() == "ready\n" and scratch.exists()
         process.kill()
     assert eventually(lambda: not scratch.exists()) and (tmp_path / "log").exists()
+
+
+def test_stopping_waits_for_a_worker_whose_main_thread_has_ended(tmp_path):
+    worker = """
+import ctypes, os, threading, time
+threading.Thread(target=time.sleep, args=[30]).start()
+print(os.getpid(), flush=True)
+ctypes.CDLL(None).pthread_exit(None)
+"""
+    server = Guarded([sys.executable, "-c", worker], os.environ, tmp_path / "log")
+    assert eventually(lambda: server.output().endswith("\n"))
+    process = psutil.Process(int(server.output()))
+    assert eventually(lambda: process.status() == psutil.STATUS_ZOMBIE)
+    server.stop()
+    assert not process.is_running() or process.num_threads() == 1
 
 
 def test_18_workers_do_not_outlive_a_killed_api_server(stub):

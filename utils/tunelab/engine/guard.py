@@ -24,10 +24,14 @@ def members(group: int) -> list[int]:
     found = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            ours = pid != os.getpid() and os.getpgid(pid) == group
-            if ours and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            if pid != os.getpid() and os.getpgid(pid) == group and _lives(psutil.Process(pid)):
                 found.append(pid)
     return found
+
+
+def _lives(process: psutil.Process) -> bool:
+    """Linux shows a zombie once the main thread ends, but the last thread frees the GPU."""
+    return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
 
 
 def end_group(group: int, grace_s: float = GRACE_S) -> None:
