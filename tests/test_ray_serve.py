@@ -54,6 +54,12 @@ def test_replicas_that_share_a_card_share_its_memory(most, cards, address, share
     assert on_cards(server, cards, address) == server
 
 
+@pytest.mark.parametrize(("cores", "cards", "offered"), [(2, 1, 6), (16, 1, 16), (2, 0, 2)])
+def test_a_gpu_machine_with_few_cores_has_room_for_rays_routers(cores, cards, offered):
+    machine = Machine("Linux", "x86_64", "a CPU", cores, (Gpu("a GPU", 80, 9.0, "580"),) * cards)
+    assert replicas.private_node(SERVER, machine)["num_cpus"] == offered
+
+
 def test_replicas_that_cannot_share_a_card_are_refused():
     with pytest.raises(TunelabError, match="2 replicas would share a GPU"):
         on_cards(SERVER.replace(gpu_memory_utilization=0.9), 1)

@@ -23,6 +23,7 @@ from tunelab.specs.server import Server
 
 _ANSWER_LIMIT_S = 30
 _CARD_SHARE = 0.9  # of a GPU's memory, for all its replicas together
+_CPUS_A_REPLICA = 3  # in Ray's LLM API: one for itself, and one for each of two routers
 _OBJECT_STORE_BYTES = 2**28  # it carries only requests; Ray would take 30% of the memory
 
 
@@ -94,7 +95,7 @@ class RayServing(Serving):
             "status": str(self._status_file),
             "llm_config": llm_config(self.server),
             "cores": 0 if machine.gpus else max(1, machine.cores // most),
-            "node": {"num_cpus": machine.cores, "object_store_memory": _OBJECT_STORE_BYTES},
+            "node": private_node(self.server, machine),
         }
         if (sharing := _on_each_card(self.server, machine, self._address)) > 1:
             # Ray 2.48's LLM API fails on a fraction of a GPU (ray-project/ray#54996), so the
@@ -141,6 +142,12 @@ class RayServing(Serving):
                     process.kill()
             return True
         return False
+
+
+def private_node(server: Server, machine: Machine) -> dict[str, int]:
+    """What a cluster of our own offers. Ray waits for ever for CPUs, but only counts them."""
+    needed = _CPUS_A_REPLICA * bounds(server.replicas or 1)[1] if machine.gpus else 0
+    return {"num_cpus": max(machine.cores, needed), "object_store_memory": _OBJECT_STORE_BYTES}
 
 
 def private_ray(home: Path, variables: dict[str, str]) -> dict[str, str]:
