@@ -135,6 +135,12 @@ def test_failed_requests_are_shown(standin, capsys):
     assert "2 of 4 requests failed" in capsys.readouterr().out
 
 
+def test_rays_llm_api_is_not_moved_to_a_cpu():
+    with pytest.raises(TunelabError, match="LLM API needs a GPU"):
+        fit(Server("qwen2.5-0.5b", replicas=2), CPU)
+    assert fit(Server("smollm2-135m", replicas=2), CPU).server.replicas == 2
+
+
 def test_a_gpu_models_fp8_cache_is_not_moved_to_a_cpu():
     with pytest.raises(TunelabError, match="fp8 KV cache needs a GPU"):
         fit(Server("qwen2.5-7b", kv_cache_dtype="fp8"), CPU)

@@ -62,6 +62,11 @@ def _for_cpu(server: Server) -> Fitted:
         raise SettingsError("Rank shares and quantised weights need a GPU, and there is none here.")
     if server.kv_cache_dtype not in (None, "auto"):
         raise SettingsError("An fp8 KV cache needs a GPU, and there is none here.")
+    if server.replicas:
+        raise SettingsError(
+            f"Ray's LLM API needs a GPU, and there is none here. Replicas of {CPU_MODEL} run "
+            "without it."
+        )
     limits = ("max_model_len", "max_num_batched_tokens", "max_num_seqs")
     smaller = divided(server, CPU_DIVISOR, *limits)
     # The pool holds (requests) x (tokens each), and both shrink.
