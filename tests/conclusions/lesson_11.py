@@ -37,13 +37,14 @@ def conclusions(says, near, lesson):
 def on_a_gpu(says, near, lesson):
     cache = 16 * lesson.gpu.num_gpu_blocks_override
     says("Again the cache holds two thirds of it", near(cache / (16 + 8 * 1000), 2 / 3))
-    says("have no server metrics", all(run.metrics.empty for run in lesson.on_gpu))
     reported, whole, fp8, four = (run.summary() for run in lesson.on_gpu)
-    says("stalls for over 3 seconds", reported["max_itl_ms"] > 3000)
+    says("stalls for nearly 3 seconds", 2800 < reported["max_itl_ms"] < 3000)
     edges, rates = _throughput(lesson.on_gpu[0])
     full_s = lesson.on_gpu[0].table.chunk_s[0][(cache - 16) // 8]
     falls_s = edges[(rates < 0.95 * rates[0]).argmax()]
-    says("from the moment that arithmetic says", abs(falls_s - full_s) < edges[1] - edges[0])
+    says("at the moment that arithmetic says", abs(falls_s - full_s) < edges[1] - edges[0])
+    preempted_s = lesson.on_gpu[0].metrics.query("preemptions > 0").time_s.min()
+    says("Preemptions begin", 0 < preempted_s - full_s < 0.6)  # sampled twice a second
     for words in ("ends below a seventh", "slowed a server over 7 times"):
         says(words, 7 < rates[0] / rates[-1] < 8)
     ends = sorted(times[-1] for times in lesson.on_gpu[0].table.chunk_s)
@@ -54,7 +55,7 @@ def on_a_gpu(says, near, lesson):
     gains = [
         round(each["output_throughput"] / reported["output_throughput"], 2) for each in (fp8, four)
     ]
-    says("29% more throughput", gains[0] == 1.29)
+    says("26% more throughput", gains[0] == 1.26)
     says("31% less", gains[1] == 0.69)
     _, level = _throughput(lesson.on_gpu[2])
     says("Its line stays level", level.min() > 0.95 * level.max())
