@@ -40,3 +40,22 @@ def conclusions(says, near, lesson):
     says("Chat falls to about half", near(off.met.ChatQnA, 0.5))
     says("its mean TTFT doubles", near(off.mean_ttft_ms.ChatQnA / on.mean_ttft_ms.ChatQnA, 2, 0.15))
     says("hardly notice", near(speed.DocSum, 1, 0.1) and near(off.met.DocSum, on.met.DocSum, 0.1))
+    batch_and_budget(says, near, lesson)
+
+
+def batch_and_budget(says, near, lesson):
+    table = lesson.by_limit.drop(columns="origin")
+    base, few, chunked = (table.xs(each.label, level=1) for each in lesson.limits)
+    waits = few.mean_ttft_ms / base.mean_ttft_ms
+    kept = few.output_throughput / base.output_throughput
+    says("Chat again loses most", waits.idxmax() == kept.idxmin() == "ChatQnA")
+    says("over 25 times as long", waits.ChatQnA > 25)
+    says("loses 41% of its throughput", round(kept.ChatQnA, 2) == 0.59)
+    says("all three miss their targets on most requests", (few.met < 0.5).all())
+    says("TPOT improves", (few.median_tpot_ms < base.median_tpot_ms).all())
+    before, after = base.loc["DocSum"], chunked.loc["DocSum"]
+    says("from 180 ms to 25", [round(before.p99_itl_ms), round(after.p99_itl_ms)] == [180, 25])
+    says("grows by half", near(after.mean_ttft_ms / before.mean_ttft_ms, 1.5))
+    says("does not show the gain", after.met <= before.met)
+    first = lesson.at_full_size.output_throughput[base.index]
+    says("within 5% on throughput", near(base.output_throughput, first).all())
