@@ -52,6 +52,7 @@ def tpot(server, load=CHAT, **where):
 def test_the_kv_cache_and_defaults_match_every_h100_log():
     starts = [json.loads(path.read_bytes()) for path in DATA.glob("**/start-*.json")]
     starts = [each for each in starts if each["provenance"]["hardware"].startswith("H100")]
+    starts = [each for each in starts if "replicas" not in each["experiment"]["server"]]
     assert len(starts) > 15
     for start in starts:
         logged, server = start["provenance"]["settings"], Server(**start["experiment"]["server"])

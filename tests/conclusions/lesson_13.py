@@ -18,6 +18,8 @@ def stream_batching(says, near, lesson):
     says("most gaps are zero", ray.median_itl_ms == 0)
     says("the rest are 50 ms", round(np.median(between_batches)) == 50)
     says("five times worse", round(ray.p99_itl_ms / alone.p99_itl_ms) == 5)
+    budgets = [run.provenance.settings.max_num_batched_tokens for run in lesson.streams]
+    says("8,192 alone and 2,048 behind Ray", budgets == [8192] * 3 + [2048] * 3)
     says("rises by only 7%", round(ray.median_tpot_ms / alone.median_tpot_ms, 2) == 1.07)
 
 
