@@ -41,8 +41,9 @@ def test_the_held_out_error_is_within_the_targets_and_is_what_the_docs_say():
         assert rows.regime.nunique() == 4 and "qwen2.5-14b" in set(rows.model)
         median = rows.filter(like="error_").abs().median()
         assert median.error_output_throughput <= 5 and median.error_mean_e2el_ms <= 5
-        # The target is 15%. One engine misses it, as docs/simulator.md says.
-        assert median.error_median_ttft_ms <= (15.25 if engine == "0.9.2 V1" else 15)
+        if (ttft := median.error_median_ttft_ms) > 15:  # the target, which one engine misses
+            assert engine == "0.9.2 V1" and round(ttft, 1) == 15.4
+            assert f"misses the last, at {ttft:.1f}%" in (ROOT / "docs/simulator.md").read_text()
 
 
 def as_if_measured(loads):

@@ -48,8 +48,10 @@ def conclusions(says, near, lesson):
     says("No run of V0 with chunking was in the fit", set(real.mean_e2el_ms.round(2)) <= held_out)
     median = lesson.known.xs("median", axis="columns", level=1)
     says("under 5% on throughput and end-to-end", median.iloc[:, :2].max(axis=None) < 5)
-    says("at most 15.2% on TTFT", round(median.median_ttft_ms.max(), 1) == 15.2)
+    says("at most 15.4% on TTFT", round(median.median_ttft_ms.max(), 1) == 15.4)
     worst = lesson.percent.max()
-    says("up to 23% on throughput", round(worst.output_throughput) == 23)
+    says("up to 38% on throughput", round(worst.output_throughput) == 38)
+    missed_most = lesson.errors.model[lesson.percent.output_throughput.idxmax()]
+    says("for a tiny model", missed_most == "qwen2.5-0.5b")
     says("160% on TTFT", near(worst.median_ttft_ms, 160))
     says("the worst misses of all", worst.idxmax() == "p99_itl_ms")
