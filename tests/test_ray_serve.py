@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tunelab import Lab, Load, Server, TunelabError, ray_serve
-from tunelab.engine import replicas
+from tunelab.engine import log, replicas
 from tunelab.engine.installed import Engine
 from tunelab.specs.hardware import Gpu, Machine
 from tunelab.specs.versions import Release
@@ -78,3 +78,13 @@ def test_impossible_replicas_are_refused(settings):
 def test_only_a_replica_can_be_killed():
     with pytest.raises(TunelabError, match="have replicas"):
         Lab("recorded").sweep(Server("gpt2"), Load(8, 8), kill_replica_after=1)
+
+
+def test_a_replica_that_cannot_start_gives_its_own_error():
+    output = """\
+(ServeController pid=7) ray.exceptions.RayTaskError(RuntimeError): ray::ServeReplica:a:b
+(ServeController pid=7) RuntimeError: Traceback (most recent call last):
+(ServeController pid=7) RuntimeError: Device string must not be empty
+RuntimeError: Deploying application a failed: Failed to update the deployments ['b'].
+"""
+    assert log.explain_exit(output) == "RuntimeError: Device string must not be empty"
