@@ -16,6 +16,20 @@ from tunelab.releases.table import CURRENT
 from tunelab.tuner.calibrator import SUITE, SUITE_MODEL_LEN
 
 LLAMA = Server("llama-3.1-8b", max_model_len=SUITE_MODEL_LEN, vllm_version=CURRENT)
+
+
+def with_drafts(server: Server, drafts: int, acceptance_length: float) -> Server:
+    """Drafting and verifying are real. With random weights, the acceptance must be set."""
+    config = {
+        "method": "eagle",
+        "model": f"random-weights/{server.model}-eagle",
+        "num_speculative_tokens": drafts,
+        "rejection_sample_method": "synthetic",
+        "synthetic_acceptance_length": acceptance_length,
+    }
+    return server.replace(speculative_config=config)
+
+
 FITTED = (
     LLAMA,
     LLAMA.replace(quantization="awq"),
@@ -23,12 +37,23 @@ FITTED = (
     LLAMA.replace(kv_cache_dtype="fp8"),
     LLAMA.replace(model="qwen2.5-1.5b"),
     LLAMA.replace(model="qwen2.5-3b", quantization="awq"),
+    LLAMA.replace(model="qwen3-30b-a3b", moe_routing="uniform_random"),
+    with_drafts(LLAMA, 3, 2.5),
 )
-HELD_OUT = (
+DENSE = (
     LLAMA.replace(model="qwen2.5-7b", quantization="fp8", kv_cache_dtype="fp8"),
+    LLAMA.replace(model="qwen2.5-7b", quantization="fp8"),
     LLAMA.replace(model="qwen2.5-32b", quantization="awq"),
+    LLAMA.replace(model="qwen2.5-14b", quantization="awq"),
     LLAMA.replace(model="qwen2.5-14b"),
 )
+OTHER_LAYERS = (  # experts with windows, experts with latent attention, windows, and a hybrid
+    LLAMA.replace(model="gpt-oss-20b", moe_routing="uniform_random"),
+    LLAMA.replace(model="deepseek-v2-lite", moe_routing="uniform_random"),
+    LLAMA.replace(model="gemma-3-27b"),
+    LLAMA.replace(model="qwen3.5-27b", extra_args=["--gdn-prefill-backend", "triton"]),
+)
+HELD_OUT = (*DENSE, *OTHER_LAYERS, with_drafts(LLAMA.replace(model="qwen2.5-7b"), 4, 3))
 HELD_OUT_LOADS = (
     Load(512, 64, concurrency=1, requests=3),
     Load(512, 64, concurrency=8),
@@ -37,7 +62,7 @@ HELD_OUT_LOADS = (
     Load(3000, 48, concurrency=6),
     Load((200, 1200), (32, 96), rate=5, requests=24),
 )
-WITH_WHOLE_CACHE = (LLAMA, *HELD_OUT[1:])  # their logs give the cache's default size
+WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:], *OTHER_LAYERS)  # their logs give the cache's size
 
 
 def sweeps(server: Server) -> list[list[Experiment]]:

@@ -38,9 +38,10 @@ COLUMNS = {
     "median_ttft_ms": "Median TTFT",
     "p99_itl_ms": "p99 ITL",
 }
-# For the median error over all of an engine's loads, in percent.
+# For the median error, in percent.
 FIRST_TARGETS = {"output_throughput": 5, "mean_e2el_ms": 5, "median_ttft_ms": 15}
 LATER_TARGETS = {"output_throughput": 4, "median_tpot_ms": 5, "median_ttft_ms": 10}
+UNSEEN_SHAPES = ("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b")  # in no fit, on any card
 FIRST_ENGINES = ("0.9.2 V0", "0.9.2 V1", "0.26.0 V1")
 
 
@@ -88,14 +89,27 @@ def report(by_gpu: dict[str, pd.DataFrame]) -> str:
         for engine in sorted(set(table.engine), reverse=True):
             name, errors = f"{gpu.upper()}, {engine}", with_errors(table[table.engine == engine])
             lines += [f"| {name} | {row} |" for row in _by_regime(errors)]
-            misses += [f"{name}: {miss}" for miss in missed_targets(engine, errors)]
-    verdict = f"**Missed targets.** {'. '.join(misses)}." if misses else "Every target is met."
-    return "\n".join([*lines, "", verdict])
+            for runs, rows in _judged(engine, errors).items():
+                if missed := "; ".join(missed_targets(engine, rows)):
+                    misses.append(f"{name}, {runs}: {missed}")
+    verdict = ["Missed targets:", "", *(f"- {miss}." for miss in misses)]
+    return "\n".join([*lines, "", *(verdict if misses else ["Every target is met."])])
 
 
-def _by_regime(errors: pd.DataFrame, unseen_model: str = "qwen2.5-14b") -> Iterator[str]:
-    unseen = errors[errors.model.str.startswith(unseen_model)].assign(regime="unseen shape")
-    stacked = pd.concat([errors.assign(regime="all"), errors, unseen])
+def _subsets(errors: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    unseen = errors[errors.model.str.startswith(UNSEEN_SHAPES)]
+    four_bit = unseen[unseen.model.str.contains("awq")]
+    return {"all": errors, "unseen shape": unseen, "unseen shape, 4-bit": four_bit}
+
+
+def _judged(engine: str, errors: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of the table that must meet the targets."""
+    return {"all": errors} if engine in FIRST_ENGINES else _subsets(errors)
+
+
+def _by_regime(errors: pd.DataFrame) -> Iterator[str]:
+    subsets = (rows.assign(regime=name) for name, rows in _subsets(errors).items())
+    stacked = pd.concat([errors, *subsets])
     ordered = stacked.sort_values("regime", key=lambda names: names.str.lower())
     for name, rows in ordered.groupby("regime", sort=False):
         sizes = (rows[f"error_{metric}"].abs() for metric in COLUMNS)
@@ -118,7 +132,7 @@ def main() -> None:
     if parser.parse_args().write:
         for folder, table in tables.items():
             table.to_csv(folder / ERRORS, index=False)
-        old = r"\| GPU and engine \|.*\n(\|.*\n)*\n.*"
+        old = r"\| GPU and engine \|.*\n(\|.*\n)*\n.*(\n(\n- .*)+)?"
         PAGE.write_text(re.sub(old, lambda _: text, PAGE.read_text("utf-8")), encoding="utf-8")
     print(text)
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from tunelab import Goal, Load, Server, read_trace, simulate, tune
+from tunelab.specs.server import ROUTERS
 
 SERVER = Server("llama-3.1-8b", max_model_len=8192)
 GOAL = Goal(ttft_ms=1000, tpot_ms=50)
@@ -59,7 +60,7 @@ def main() -> None:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     chat = Load(512, 128, requests=1000)
     starved = SERVER.replace(num_gpu_blocks_override=600)
-    cases = {
+    cases: dict[str, tuple[Server, Load, float | None]] = {
         "1,000 requests, one user": (SERVER, chat.replace(concurrency=1), 0.3),
         "1,000 requests, 64 users": (SERVER, chat.replace(concurrency=64), 0.3),
         "1,000 requests, 30 a second": (SERVER, chat.replace(rate=30), 0.3),
@@ -73,13 +74,19 @@ def main() -> None:
         cases[f"1,000 requests, one user, {model}"] = (server, chat.replace(concurrency=1), 0.5)
     drafting = SERVER.replace(speculative_config=NGRAM)
     cases["The same, the 8B with speculation"] = (drafting, chat.replace(concurrency=1), 0.5)
+    talk = Load((400, 800), 128, turns=4, api="chat", think_time=2, requests=1000, rate=30)
+    cases["1,000 turns of conversations, 30 a second"] = (SERVER, talk, None)
+    busy = talk.replace(think_time=0.5, requests=3200, rate=320)
+    for router in ROUTERS:
+        fleet = SERVER.replace(replicas=32, router=router)
+        cases[f"3,200 turns, 32 replicas, {router}"] = (fleet, busy, None)
     print("| Case | Seconds | Target | Time at 10 x | Memory (MiB) | Memory at 10 x |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, (server, load, target) in cases.items():
         small, large = (partial(summarise, server, times(load, count)) for count in (1, 10))
         took, held = seconds(small), peak_mib(small)
         growth = f"{seconds(large) / took:.1f} x | {held:.0f} | {peak_mib(large) / held:.1f} x"
-        print(f"| {name} | {took:.2f} | {target} | {growth} |", flush=True)
+        print(f"| {name} | {took:.2f} | {target or ''} | {growth} |", flush=True)
     load = chat.replace(rate=30)
     took, longer = (seconds(partial(tune, SERVER, times(load, n), GOAL), 1) for n in (1, 10))
     print(f"| `tune`, 30 a second | {took:.1f} | 60 | {longer / took:.1f} x | | |")

@@ -1,6 +1,7 @@
 """The all-reduce's time, and its fit to published measurements."""
 
 import runpy
+import tomllib
 from dataclasses import astuple, replace
 
 import pytest
@@ -69,5 +70,10 @@ def test_the_fit_recovers_a_made_up_link_and_never_sees_held_out_rows(tmp_path):
 def test_the_shipped_constants_and_their_stated_error_come_from_the_data(samples):
     rows = FIT["read"](samples / "all_reduce.csv")
     links = FIT["fit"](rows)
-    assert FIT["as_toml"](links, rows) in LINKS.read_text()
+    # Times are compared, as a constant that no time depends on is left where the solver stops.
+    for kind in tomllib.loads(LINKS.read_text()).values():
+        speed, shipped = kind["link_gb_s"], Link(**kind["constants"])
+        its = rows[rows.link_gb_s == speed]
+        assert kind["gpus"] == sorted(set(its.gpu))
+        assert FIT["ratios"](shipped, its) == pytest.approx(FIT["ratios"](links[speed], its), 0.01)
     assert FIT["report"](FIT["held_out_errors"](links, rows)) in FIT["PAGE"].read_text()

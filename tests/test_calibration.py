@@ -47,8 +47,8 @@ def test_an_error_just_past_its_target_is_a_miss():
 def test_each_fit_is_tested_on_runs_and_a_shape_that_it_never_saw(folder):
     fitted, errors = named_in(folder / "fit.txt"), pd.read_csv(folder / ERRORS)
     assert not set(fitted) & set(named_in(folder / "held-out.txt"))
-    assert not any("qwen2.5-14b" in str(path) for path in fitted)
-    unseen = set(errors.engine[errors.model == "qwen2.5-14b"])
+    assert not any(path.parent.name.startswith(BENCHMARK["UNSEEN_SHAPES"]) for path in fitted)
+    unseen = set(errors.engine[errors.model.str.startswith(BENCHMARK["UNSEEN_SHAPES"])])
     ours = [each for each in shipped() if each.gpu.name == find_gpu(folder.name).name]
     assert ours and {engine_name(each.vllm_version, each.engine) for each in ours} == unseen
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from helpers import warned
 from tunelab import Load, Server, TunelabError, memory, model_shape, simulate
 from tunelab.simulator.cache_layout import cache_layout
-from tunelab.simulator.instance import Instance
+from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.simulation import prepare
 from tunelab.specs.layers import Attention, Experts, Recurrent
 
@@ -157,12 +157,12 @@ def deployments(draw):
 @given(deployments(), st.booleans())
 def test_no_step_beats_the_bandwidth_or_the_arithmetic_and_every_block_comes_back(case, strides):
     setup, load = case
-    config, engine = setup.config, Instance(setup.config, setup.constants, load)
-    gpu, layers, pool = config.gpu, config.shape.layers, engine.scheduler.pool
+    config, cluster = setup.config, Cluster(setup.config, setup.constants, load, strides=strides)
+    gpu, layers, pool = config.gpu, config.shape.layers, cluster.instances[0].scheduler.pool
     peak_flops = 1e12 * max(gpu.bf16_tflops, gpu.fp8_tflops if config.quantization else 0)
     # Whatever the routing, a step reads the weights of one token, and every request's cache.
     weights = sum(group.active_parameters * group.stored.bytes_per_weight for group in layers)
-    for step in engine.steps(strides=strides):
+    for step in cluster.steps():
         each_step = (step.end - step.start) / step.steps
         read = weights + len(step.batch) * sum(group.state_bytes for group in layers)
         for group in layers:
@@ -173,5 +173,7 @@ def test_no_step_beats_the_bandwidth_or_the_arithmetic_and_every_block_comes_bac
         assert each_step >= read / (gpu.bandwidth_gb_s * 1e9)
         assert each_step >= 2 * tokens * sum(g.active_parameters for g in layers) / peak_flops
         assert tokens <= config.max_num_batched_tokens and pool.num_free_blocks >= 0
-    assert all(c.request.num_tokens == c.request.final_tokens for c in engine.frontend.calls)
+    assert cluster.samples()[-1].generation_tokens == sum(
+        c.output_tokens for c in cluster.clients.calls
+    )
     assert pool.num_free_blocks == pool.num_blocks

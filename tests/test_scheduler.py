@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tunelab import Load, Mix, Server, simulate, simulate_steps
-from tunelab.simulator.instance import Instance
+from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.simulation import prepare
 from tunelab.specs.trace import Arrival, Trace
 
@@ -161,10 +161,11 @@ def cases(draw):
 def test_no_step_exceeds_a_limit_and_tokens_and_blocks_are_conserved(case, strides):
     server, load, version = case
     setup = prepare(server, load, "h100", version, 10**6)
-    engine = Instance(setup.config, setup.constants, load)
-    scheduler, pool = engine.scheduler, engine.scheduler.pool
+    cluster = Cluster(setup.config, setup.constants, load, strides=strides)
+    scheduler = cluster.instances[0].scheduler
+    pool = scheduler.pool
     computed, ended = Counter(), 0
-    for step in engine.steps(strides=strides):
+    for step in cluster.steps():
         assert ended <= step.start < step.end
         ended = step.end
         assert sum(r.num_scheduled_tokens for r in step.batch) <= server.max_num_batched_tokens
@@ -180,7 +181,8 @@ def test_no_step_exceeds_a_limit_and_tokens_and_blocks_are_conserved(case, strid
             new = step.steps * request.num_scheduled_tokens
             assert 0 < new <= 16 * request.num_blocks - request.num_computed_tokens
             computed[request] += new
-    requests = [call.request for call in engine.frontend.calls]
+    requests = list(computed)
+    assert len(requests) == len(cluster.clients.calls)
     assert all(r.num_computed_tokens + 1 == r.num_tokens == r.final_tokens for r in requests)
     assert pool.num_free_blocks == pool.num_blocks
     needed = sum(r.final_tokens - 1 for r in requests) - scheduler.prefix_cache_hits
@@ -212,8 +214,7 @@ def test_strides_give_what_single_steps_give(server, version):
     server, load = server.replace(num_gpu_blocks_override=40), Load((20, 99), (50, 150), rate=6)
     setup, ends, counts = prepare(server, load, "h100", version, 10**6), [], []
     for strides in (True, False):
-        engine = Instance(setup.config, setup.constants, load)
-        steps = list(engine.steps(strides=strides))
+        steps = list(Cluster(setup.config, setup.constants, load, strides=strides).steps())
         ends.append({request.index: step.end for step in steps for request in step.batch})
         counts.append(len(steps))
     assert ends[0] == pytest.approx(ends[1], abs=0.002) and counts[0] < counts[1] / 2

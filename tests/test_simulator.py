@@ -49,15 +49,18 @@ def tpot(server, load=CHAT, **where):
     return simulate(server, load, **where).summary()["median_tpot_ms"]
 
 
-def test_the_kv_cache_and_defaults_match_every_h100_log():
+def test_the_kv_cache_and_defaults_match_every_gpu_log():
     starts = [json.loads(path.read_bytes()) for path in DATA.glob("**/start-*.json")]
-    starts = [each for each in starts if each["provenance"]["hardware"].startswith("H100")]
+    starts = [each for each in starts if not each["provenance"]["hardware"].startswith("CPU")]
     starts = [each for each in starts if "replicas" not in each["experiment"]["server"]]
+    # A start on a shared card was given less than the KV cache that it would have alone.
+    starts = [each for each in starts if not each["experiment"].get("shared")]
     assert len(starts) > 15
     for start in starts:
         logged, server = start["provenance"]["settings"], Server(**start["experiment"]["server"])
         server = server.replace(offline=False, extra_args=())  # these do not change its memory
-        run = simulate(server, Load(8, 2), vllm_version=logged["vllm_version"])
+        where = {"gpu": start["provenance"]["hardware"], "vllm_version": logged["vllm_version"]}
+        run = simulate(server, Load(8, 2), **where)
         predicted = vars(run.provenance.settings)
         for name in ("weights_gib", "kv_cache_tokens"):
             assert predicted[name] == pytest.approx(logged[name], rel=0.01), server
@@ -246,20 +249,21 @@ def test_predict_prints_the_summary_of_a_run_that_opens_again(tmp_path):
 def test_a_slider_redraws_its_figure_or_says_why_not(monkeypatch):
     import ipywidgets
 
-    shown, sliders, box = [], [], ipywidgets.VBox
+    shown, widgets, box = [], [], ipywidgets.VBox
     handle = type("Handle", (), {"update": shown.append})
     monkeypatch.setattr("IPython.display.display", lambda it, **_: shown.append(it) or handle)
-    monkeypatch.setattr(ipywidgets, "VBox", lambda each: sliders.extend(each) or box(each))
+    monkeypatch.setattr(ipywidgets, "VBox", lambda each: widgets.extend(each) or box(each))
 
     def draw(length=8192):
         plot.tokens(simulate(V1.replace(max_model_len=length, label=str(length)), CHAT))
 
     plot.what_if(draw, length=[100, 4096, 8192])
-    sliders[0].value = 4096
-    sliders[0].value = 100
-    titles = [figure.axes[0].get_title("left") for figure in shown[1:3]]
-    assert titles == ["8192 (simulated)", "4096 (simulated)"]
-    assert "max_model_len=640" in shown[3].data and plt.get_fignums() == []
+    _, slider, redrawn = widgets
+    assert shown[1].get_suptitle() == "length=8192" and redrawn.value == ""
+    slider.value = 4096
+    assert 'alt="length=4096. 4096 (simulated).' in redrawn.value
+    slider.value = 100
+    assert "max_model_len=640" in redrawn.value and plt.get_fignums() == []
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import pytest
 
 from helpers import tunelab, warned
 from test_simulator import LLAMA as LLAMA_CONFIG
-from tunelab import Load, Runs, Server, TunelabError, read_runs, simulate, simulate_steps
-from tunelab.simulator.instance import Instance
+from tunelab import Lab, Load, Runs, Server, TunelabError, read_runs, simulate, simulate_steps
+from tunelab.paths import cache_dir
+from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.simulation import prepare
 
 LLAMA = Server("llama-3.1-8b", max_model_len=8192, vllm_version="current")
@@ -102,7 +103,7 @@ def test_strides_give_what_single_steps_give(blocks):
     load = Load((20, 99), (50, 150), rate=10)
     setup, ends, counts = prepare(server, load, "h100", None, 10**6), [], []
     for strides in (True, False):
-        steps = list(Instance(setup.config, setup.constants, load).steps(strides=strides))
+        steps = list(Cluster(setup.config, setup.constants, load, strides=strides).steps())
         ends.append({request.index: step.end for step in steps for request in step.batch})
         counts.append(len(steps))
     assert ends[0] == pytest.approx(ends[1], abs=0.002) and counts[0] < counts[1] / 2
@@ -145,3 +146,16 @@ def test_predict_takes_vllm_s_flag_and_its_result_opens_again(eagle, tmp_path):
         isinstance(saved, Runs) and saved[0].server.speculative_config == eagle.speculative_config
     )
     assert saved[0].summary()["mean_tpot_ms"] == pytest.approx(printed["mean_tpot_ms"])
+
+
+def test_a_random_weight_draft_is_one_layer_when_simulated_and_when_served(eagle, stub):
+    named = drafting(method="eagle", model="random-weights/llama-3.1-8b-eagle")
+    assert figure(named, "median_tpot_ms") == figure(eagle, "median_tpot_ms")
+    stub.install("0.36.0-gpu")
+    with Lab("live", weights="random") as lab:
+        lab.launch(named)
+    folders = (cache_dir() / "random-weights").glob("*/config.json")
+    layers = {f.parent.name: json.loads(f.read_bytes())["num_hidden_layers"] for f in folders}
+    assert layers == {"llama-3.1-8b": 32, "llama-3.1-8b-eagle": 1}
+    with pytest.raises(TunelabError, match="no random-weight draft"):
+        simulate(drafting(method="eagle", model="random-weights/gpt-oss-20b-eagle"), ONE_USER)

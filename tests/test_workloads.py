@@ -83,6 +83,24 @@ def test_a_load_that_cannot_work_is_refused(fields, words):
         Load(8, 8, **fields)
 
 
-def test_the_simulator_does_not_guess_at_a_conversation():
-    with pytest.raises(TunelabError, match="turns"):
-        simulate(Server("llama-3.1-8b"), workload("ChatQnA").load)
+@pytest.mark.parametrize("name", tables.workloads().query("images == 0").index)
+def test_each_text_workload_simulates(name):
+    load = workload(name).load.replace(concurrency=4)
+    summary = simulate(Server("llama-3.1-8b"), load).summary()
+    assert summary["completed"] == load.count and summary["failed"] == 0
+
+
+def test_a_simulated_conversation_has_the_prompts_that_the_client_sends(standin):
+    run = bench(standin(), (20, 40), (3, 9), prefix_tokens=8, requests=8, turns=3, api="chat")
+    simulated = simulate(Server("llama-3.1-8b"), run.load)
+    assert simulated.table.input_tokens.tolist() == run.table.target_input_tokens.tolist()
+
+
+def test_the_client_thinks_between_turns(standin):
+    table = bench(standin(), 8, 2, requests=2, turns=2, think_time=0.2, api="chat").table
+    assert table.sent_s[1] - table.ended_s[0] >= 0.2 - 1e-5
+
+
+def test_the_simulator_does_not_guess_at_a_picture():
+    with pytest.raises(TunelabError, match="images"):
+        simulate(Server("llama-3.1-8b"), workload("VisualQnA").load)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 NOT_FLAGS = (
     *("model", "engine", "extra_args", "one_rank_of", "vllm_version", "offline", "label"),
-    *("replicas", "target_ongoing_requests", "moe_routing"),
+    *("replicas", "target_ongoing_requests", "router", "prefill_replicas", "moe_routing"),
 )
 ROUTING_VARIABLE, UNIFORM_ROUTING = "VLLM_MOE_ROUTING_SIMULATION_STRATEGY", "uniform_random"
 _SPELLINGS = {"cudagraph_mode": "--compilation-config.cudagraph_mode"}
@@ -43,6 +43,10 @@ def needs_current(server: Server) -> bool:
     lacking = Release(DEFAULT_VERSION).lacking(_features(server))
     recent_model = server.shape is not None and server.shape.needs_current
     return (bool(lacking) or recent_model) and server.engine != "v0"
+
+
+def behind_ray(server: Server) -> bool:
+    return bool(server.replicas) and not (server.router or server.prefill_replicas)
 
 
 def flag_for(setting: str) -> str:
@@ -101,6 +105,6 @@ def line(server: Server, release: Release, words: list[str]) -> str:
     """The whole command, quoted for a shell, with `words` as its arguments."""
     assignments = [f"{name}={value}" for name, value in variables(server, release).items()]
     program = ["vllm", "serve"]
-    if server.offline or server.replicas:
+    if server.offline or behind_ray(server):
         program = ["python", "offline.py" if server.offline else "ray_app.py"]
     return shlex.join([*assignments, *program, *words])

@@ -102,7 +102,8 @@ def _value(flag: Flag) -> Any:
     try:
         return float(text)
     except ValueError:
-        raise SettingsError(f"{flag.name} takes a share such as 0.9, not {text!r}.") from None
+        wanted = vocabulary.DECIMALS[flag.name]
+        raise SettingsError(f"{flag.name} takes {wanted}, not {text!r}.") from None
 
 
 def _speculation(given: Sequence[Flag]) -> Any:

@@ -10,12 +10,13 @@ MAX_CHARACTERS = 2**16
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 _BRANCHES = ("if", "case", "for", "while", "until")
+# Atomic groups stand in for `*+` and `++`, which Debian 12's Python 3.11.2 gets wrong on a group.
 _PLACEHOLDER = r"<[\w./-]+(?:[ ]\w[\w./-]*)*>"  # as in a manual: <your key>
 _ARRAY = r"(?<==)\([^()]*\)"
-_SUBSTITUTION = r"\$\{[^{}]*\} | \$\((?:[^()]|\([^()]*\))*+\) | \$(?:\w+|[@*]) | `[^`]*`"
+_SUBSTITUTION = r"\$\{[^{}]*\} | \$\((?>(?:[^()]|\([^()]*\))*)\) | \$(?:\w+|[@*]) | `[^`]*`"
 _CURLY = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _PIECE = rf"""
-    '[^']*' | "(?:\\.|[^"\\])*+"
+    '[^']*' | "(?>(?:\\.|[^"\\])*)"
     | [\u2018\u2019][^\u2018\u2019]*[\u2018\u2019] | [\u201c\u201d][^\u201c\u201d]*[\u201c\u201d]
     | {_SUBSTITUTION} | {_PLACEHOLDER} | {_ARRAY} | \\.
     | [^\s'"`\\;&|<>()\u2018\u2019\u201c\u201d]"""
@@ -24,9 +25,9 @@ _TOKEN = re.compile(
     (?P<gap> [^\S\n]+ | \#[^\n]* | `\#[^`]*` | \\\Z
         | [\\`^] (?:[ ]+\#[^\n]*)? \n (?:>(?=[ ]+-))?  # continued, perhaps after a prompt
         | \\[ ]  # continued, and then pasted as one line
-        | (?!{_PLACEHOLDER}) [\d&]?[<>]+ (?:&[\d-] | [ ]*(?:{_PIECE})*+) )  # a redirection
+        | (?!{_PLACEHOLDER}) [\d&]?[<>]+ (?:&[\d-] | [ ]*(?>(?:{_PIECE})*)) )  # a redirection
     | (?P<end> [\n;&|()] )
-    | (?P<word> (?:{_PIECE})++ )
+    | (?P<word> (?>(?:{_PIECE})+) )
     | (?P<unclosed> . )""",
     re.VERBOSE | re.DOTALL,
 )

@@ -8,14 +8,19 @@ def _flags(names: str) -> tuple[str, ...]:
 # Each of these is the field of `Server` with that name.
 SIZES = _flags(
     """tensor-parallel-size max-model-len max-num-seqs max-num-batched-tokens block-size
-    num-gpu-blocks-override kv-cache-memory-bytes long-prefill-token-threshold optimization-level"""
+    num-gpu-blocks-override kv-cache-memory-bytes long-prefill-token-threshold optimization-level
+    data-parallel-size"""
 )
 ON_OR_OFF = _flags(
     """enable-chunked-prefill enable-prefix-caching async-scheduling enforce-eager
     enable-expert-parallel"""
 )
 CHOICES = _flags("dtype quantization kv-cache-dtype load-format")
-MODELLED = (*SIZES, *ON_OR_OFF, *CHOICES, "--gpu-memory-utilization", "--speculative-config")
+DECIMALS = {  # each with what it takes
+    "--gpu-memory-utilization": "a share such as 0.9",
+    "--kv-offloading-size": "a number of GiB such as 64",
+}
+MODELLED = (*SIZES, *ON_OR_OFF, *CHOICES, *DECIMALS, "--speculative-config")
 
 OVERRIDES = _flags("hf-overrides rope-scaling")  # of the model's config
 
@@ -45,7 +50,7 @@ HARMLESS = _flags(
 # Not modelled, except at these values, which leave the server as it was. False is off.
 NEUTRAL: dict[str, tuple[str | bool, ...]] = {
     "--pipeline-parallel-size": ("1",),
-    "--data-parallel-size": ("1",),
+    "--kv-offloading-backend": ("native",),
     "--decode-context-parallel-size": ("1",),
     "--prefill-context-parallel-size": ("1",),
     "--nnodes": ("1",),

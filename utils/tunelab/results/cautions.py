@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+import numpy as np
 import pandas as pd
 
-from tunelab.results.delivery import delivery_cautions
+from tunelab.results.delivery import completed_requests, delivery_cautions
 from tunelab.results.steady_state import steady_state_cautions
 from tunelab.specs.load import Load, parts_of
 
@@ -23,9 +24,9 @@ NOTABLE_WAIT_MS = 10
 
 
 def cautions(run: Run) -> list[str]:
-    done = run.requests[run.requests.failure == ""]
+    done = completed_requests(run)
     found = (
-        _failures(run),
+        _failures(run, done),
         _lengths(run, done),
         _schema(run),
         delivery_cautions(run),
@@ -43,8 +44,10 @@ def _schema(run: Run) -> Iterator[str]:
         )
 
 
-def _failures(run: Run) -> Iterator[str]:
+def _failures(run: Run, done: pd.DataFrame) -> Iterator[str]:
     requests = run.requests
+    if len(done) == len(requests):
+        return
     for kind, failed in requests[requests.failure != ""].groupby("failure"):
         count = f"{len(failed)} of {len(requests)} requests"
         if kind == "timeout":
@@ -67,18 +70,21 @@ def _lengths(run: Run, done: pd.DataFrame) -> Iterator[str]:
             "prompt lengths are unknown."
         )
     parts = parts_of(run.load)
-    loads = done.part.map(lambda name: parts.get(name, run.load))  # `only` keeps a part's name
-    added = loads.map(_added_tokens)
-    off = done.input_tokens - done.target_input_tokens
-    allowed = 1 + PROMPT_TOLERANCE * done.target_input_tokens
-    if len(wrong := done[(off > allowed + added.astype(float)) | (off < -allowed)]):
+    whole = cast(Load, run.load)  # after `only`, requests keep the name of their part
+    loads = [parts.get(name, whole) for name in done.part.tolist()]
+    added = np.array(list(map(_added_tokens, loads)))
+    asked, counted = done.target_input_tokens.to_numpy(), done.input_tokens.to_numpy(float)
+    off, allowed = counted - asked, 1 + PROMPT_TOLERANCE * asked
+    if (wrong := (off > allowed + added) | (off < -allowed)).any():
         yield (
-            f"Prompt length mismatch in {len(wrong)} requests: asked for "
-            f"{wrong.target_input_tokens.mean():.0f} tokens on average, the server counted "
-            f"{wrong.input_tokens.mean():.0f}."
+            f"Prompt length mismatch in {wrong.sum()} requests: asked for "
+            f"{asked[wrong].mean():.0f} tokens on average, the server counted "
+            f"{counted[wrong].mean():.0f}."
         )
-    forced = loads.map(lambda load: load.json_schema is None).astype(bool)
-    if len(short := done[forced & (done.output_tokens < done.target_output_tokens)]):
+    forced = np.array([load.json_schema is None for load in loads], bool)
+    is_short = forced & (done.output_tokens.to_numpy() < done.target_output_tokens.to_numpy())
+    if is_short.any():
+        short = done[is_short]
         cause = "the server may not honour ignore_eos"
         if any(part.n > 1 for part in parts.values()):
             cause = "with n above 1, V0 in vLLM 0.9.2 can leave a token or two out of a stream"

@@ -26,8 +26,9 @@ _SAMPLE = 1000  # replies
 def delivery_cautions(run: Run) -> Iterator[str]:
     if not run._streamed:
         return
-    done = _completed(run)
-    if (unstreamed := done.output_tokens - streamed_tokens(done)).any():
+    done = completed_requests(run)
+    tokens = streamed_tokens(done)
+    if (unstreamed := done.output_tokens.to_numpy() - tokens).any():
         yield (
             f"{np.count_nonzero(unstreamed)} replies began with reasoning that the server counted "
             f"but did not stream ({unstreamed[unstreamed > 0].mean():.0f} tokens on average). "
@@ -41,7 +42,7 @@ def delivery_cautions(run: Run) -> Iterator[str]:
         )
         return
     chunks = sum(map(len, done.chunk_s))
-    if chunks and (packed := streamed_tokens(done).sum() / chunks) > PACKED_CHUNKS:
+    if chunks and (packed := tokens.sum() / chunks) > PACKED_CHUNKS:
         yield f"Chunks held {packed:.2f} tokens on average, so ITL is per chunk, not per token."
     if (factor := tpot_understatement(run)) > UNDERSTATED:
         yield (
@@ -55,11 +56,11 @@ def pace_is_hidden(run: Run) -> bool:
     """Whether a buffer held tokens back, so that TTFT, TPOT and ITL are not the server's."""
     if not _was_delivered(run):
         return False
-    done = _completed(run)
-    done = done[streamed_tokens(done) >= _LEAST_BURST]
-    sample = done.iloc[:: 1 + len(done) // _SAMPLE]
-    replies = zip(sample.sent_s, sample.chunk_s, streamed_tokens(sample), strict=True)
-    held = [_was_held(*reply, run.client.longest_stall_s) for reply in replies]
+    done = completed_requests(run)
+    replies = zip(done.sent_s, done.chunk_s, streamed_tokens(done), strict=True)
+    long = [(sent_s, times, tokens) for sent_s, times, tokens in replies if tokens >= _LEAST_BURST]
+    sample = long[:: 1 + len(long) // _SAMPLE]
+    held = [_was_held(*reply, run.client.longest_stall_s) for reply in sample]
     return bool(held) and sum(held) >= _MANY_REPLIES * len(held)
 
 
@@ -67,25 +68,30 @@ def tpot_understatement(run: Run) -> float:
     """The true pace over TPOT in the median reply, if all of its chunks are of one size."""
     if not _was_delivered(run):
         return 1.0
-    done = _completed(run)
-    tokens, chunks = streamed_tokens(done), done.chunk_s.map(len)
-    after_first_chunk = (tokens - tokens / chunks)[chunks > 1]
-    factors = ((tokens - 1) / after_first_chunk).dropna()
-    return max(1.0, float(factors.median())) if len(factors) else 1.0
+    done = completed_requests(run)
+    tokens, chunks = streamed_tokens(done), np.array(list(map(len, done.chunk_s)))
+    tokens, chunks = tokens[chunks > 1], chunks[chunks > 1]
+    with np.errstate(divide="ignore"):  # a server may count no tokens
+        factors = (tokens - 1) / (tokens - tokens / chunks)
+    return max(1.0, float(np.median(factors))) if len(factors) else 1.0
 
 
-def streamed_tokens(table: pd.DataFrame) -> pd.Series:
+def streamed_tokens(table: pd.DataFrame) -> np.ndarray:
     """Each reply's tokens, less any reasoning that came before its first chunk."""
-    return table.output_tokens - table.get("unstreamed_tokens", 0)
+    if "unstreamed_tokens" not in table:
+        return np.asarray(table.output_tokens)
+    return np.asarray(table.output_tokens - table.unstreamed_tokens)
+
+
+def completed_requests(run: Run) -> pd.DataFrame:
+    requests = run.requests
+    any_failed = any(requests.failure.tolist())  # far quicker than selecting rows
+    return requests[requests.failure == ""] if any_failed else requests
 
 
 def _was_delivered(run: Run) -> bool:
     """Whether its chunks crossed a network, and we have their times."""
     return run.reported is None and run._streamed and run.provenance.origin != "simulated"
-
-
-def _completed(run: Run) -> pd.DataFrame:
-    return run.requests[run.requests.failure == ""]
 
 
 def _was_held(sent_s: float, times: np.ndarray, tokens: int, stall_s: float) -> bool:

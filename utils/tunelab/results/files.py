@@ -49,7 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            with scratch.open("rb") as written:
+            with scratch.open("r+b") as written:  # Windows syncs only what is open to write
                 os.fsync(written.fileno())
             with suppress(OSError):  # there may be no earlier file, or no modes on this disk
                 shutil.copymode(path, scratch)

@@ -34,7 +34,7 @@ class Goal:
 
     def met(self, run: Run | Runs) -> pd.Series:
         """For each request, whether it completed within every limit. Repeats are pooled."""
-        met = [self._met(each, self._latencies(each)) for each in _repeats(run)]
+        met = [within(self, latencies_of(each, self)) for each in _repeats(run)]
         return pd.concat(met, ignore_index=len(met) > 1)
 
     def goodput(self, run: Run | Runs) -> float:
@@ -44,18 +44,23 @@ class Goal:
         """
         return fmean(self.met(each).sum() / each.summary()["duration"] for each in _repeats(run))
 
-    def _met(self, run: Run, latencies: pd.DataFrame) -> pd.Series:
-        limits = non_default(self)
-        missed = (latencies[list(limits)] > list(limits.values())).any(axis="columns")
-        return (run.requests.failure == "") & ~missed
 
-    def _latencies(self, run: Run) -> pd.DataFrame:
-        """TTFT runs from the planned time, so a wait for a concurrency slot counts against it."""
-        requests = run.requests
-        table = pd.DataFrame({"ttft_ms": requests.ttft_from_plan_ms, "tpot_ms": requests.tpot_ms})
-        if self.itl_ms:
-            table["itl_ms"] = [1000 * _long_gap(times) for times in requests.chunk_s]
-        return table
+def latencies_of(run: Run, goal: Goal) -> pd.DataFrame:
+    """What a goal limits, for each request, and whether the request `failed`.
+
+    TTFT runs from the planned time, so a wait for a concurrency slot counts against it.
+    """
+    requests = run.requests
+    table = pd.DataFrame({"ttft_ms": requests.ttft_from_plan_ms, "tpot_ms": requests.tpot_ms})
+    if goal.itl_ms:
+        table["itl_ms"] = [1000 * _long_gap(times) for times in requests.chunk_s]
+    return table.assign(failed=requests.failure != "")
+
+
+def within(goal: Goal, latencies: pd.DataFrame) -> pd.Series:
+    limits = non_default(goal)
+    missed = (latencies[list(limits)] > list(limits.values())).any(axis="columns")
+    return ~(latencies.failed | missed)
 
 
 def _repeats(given: object) -> Runs:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tunelab.errors import SettingsError
+from tunelab.results.delivery import completed_requests
 from tunelab.results.provenance import Provenance
 from tunelab.results.summary import summarize, with_latencies
 from tunelab.specs.load import Load, Mix, parts_of
@@ -69,11 +70,11 @@ class Run:
 
     def itl_ms(self) -> np.ndarray:
         """Every gap between two chunks of one reply, pooled over the completed requests."""
-        self._check_table()
-        replies = self.table.chunk_s[self.table.failure == ""]
-        gaps, at = np.empty(sum(len(times[1:]) for times in replies)), 0
+        replies = [times for times in completed_requests(self).chunk_s if len(times) > 1]
+        gaps, at = np.empty(sum(map(len, replies)) - len(replies)), 0
         for times in replies:  # filled in place: a long run has tens of millions
-            gaps[at : (at := at + len(times[1:]))] = 1000 * np.diff(times)
+            np.subtract(times[1:], times[:-1], out=gaps[at : (at := at + len(times) - 1)])
+        gaps *= 1000
         return gaps
 
     def only(self, part: str) -> Run:

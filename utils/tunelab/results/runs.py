@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from tunelab.errors import NoRunError, SettingsError
+from tunelab.results.files import real_file
 from tunelab.results.run import Run
-from tunelab.results.storage import load_runs, write_runs
+from tunelab.results.storage import check_replaceable, load_runs, write_runs
 from tunelab.specs.load import Load, parts_of
 from tunelab.specs.server import Server
 from tunelab.specs.values import one_of, user_path, wrong_kind
@@ -66,6 +66,9 @@ class Runs:
     def select(self, **wanted: Any) -> Runs:
         """The runs whose `server` label or load fields match: `select(server="V1", rate=16)`."""
         self.check_any()
+        for name, value in wanted.items():
+            if isinstance(value, pd.DataFrame | pd.Series | np.ndarray):
+                raise wrong_kind(f"one value as {name}", value)
         if isinstance(server := wanted.get("server"), Server):
             wanted["server"] = next((r.label for r in self if r.server == server), server.name)
         found = [r for r in self if all(_facts(r).get(k) == v for k, v in wanted.items())]
@@ -79,9 +82,10 @@ class Runs:
         return Runs(run.only(str(part)) for run in self)
 
     def save(self, path: str | Path) -> None:
-        """Write one file that `read_runs` and `tunelab show` open."""
+        """Write one file that `read_runs` and `tunelab show` open. It replaces only results."""
         path = user_path(path)
-        if path.is_file():
+        if real_file(path).exists():
+            check_replaceable(path)
             self.check_any()  # or an empty sweep would replace good results
         write_runs(path, self)
 
@@ -174,6 +178,7 @@ class Runs:
         facts = [_facts(runs[0]) for runs in groups.values()]
         names = dict.fromkeys(name for fact in facts for name in fact)
         if keep is not None:
+            check_name("a field of Load, as keep", keep)
             one_of("keep", keep, tuple(names))
         shown = [n for n in names if n in ("server", keep) or _differs(n, facts)]
         points = [{name: fact.get(name) for name in shown} for fact in facts]
@@ -205,6 +210,11 @@ def one_run(given: object) -> Run:
 def point_of(run: Run) -> Hashable:
     """Equal for two runs if they are repeats."""
     return run.label, run.server, run.load, str(run.provenance), _source(run)
+
+
+def check_name(of: str, given: object) -> None:
+    if not isinstance(given, str):
+        raise wrong_kind(f"the name of {of}", given)
 
 
 def check_noise(noise: object) -> None:
@@ -271,6 +281,7 @@ def _differs(name: str, facts: list[dict[str, Any]]) -> bool:
 
 
 def _value(run: Run, metric: str) -> float:
+    check_name('a metric, such as "median_ttft_ms"', metric)
     summary = run.summary()
     numeric = [key for key, v in summary.items() if v is None or isinstance(v, int | float)]
     if metric not in numeric:
@@ -291,7 +302,11 @@ def _standard_error(values: np.ndarray) -> float:
 
 
 def _t(degrees_of_freedom: int) -> float:
-    return float(stdtrit(degrees_of_freedom, _QUANTILE)) if degrees_of_freedom else np.nan
+    if not degrees_of_freedom:
+        return np.nan
+    from scipy.special import stdtrit  # slow to import, and only repeats need it
+
+    return float(stdtrit(degrees_of_freedom, _QUANTILE))
 
 
 def _origin(runs: Sequence[Run]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -27,10 +28,11 @@ MAX_BYTES = 2**31  # on disk and unpacked
 _HEADER = b"tunelab"
 _BLOCK = 2**17  # chunks in a row: Parquet's writer holds several copies of a row
 _GROUP = 6  # rows compressed together: a point's repeats
+_TEXTS = ("part", "failure", "error")
 _TIMES = ("planned", "ready", "sent", "ended")
 _COUNTS = ("target_input_tokens", "target_output_tokens", "input_tokens", "output_tokens")
 _REQUEST = pa.struct(
-    [(name, pa.string()) for name in ("part", "failure", "error")]
+    [(name, pa.string()) for name in _TEXTS]
     + [(name, pa.int32()) for name in _COUNTS]
     + [(f"{name}_us", pa.int64()) for name in _TIMES]
 )
@@ -61,6 +63,23 @@ def write_runs(path: Path, runs: Iterable[Run], header: dict[str, Any] | None = 
         writer.add_key_value_metadata({_HEADER: text})
 
 
+def check_replaceable(path: Path) -> None:
+    """Results may take the place of an empty file or of earlier results, and of no other file."""
+    if not (path.is_file() and path.stat().st_size):
+        return
+    try:
+        header = read_header(path)
+    except FileError:
+        raise FileError(
+            f"{path} exists, and is not a result file that this tunelab can read, so it will not "
+            "be overwritten. Choose another name."
+        ) from None
+    if set(header) != {"format"}:
+        raise FileError(f"{path} is a recording, which lessons read. Choose another name.")
+    if not os.access(path, os.W_OK):
+        raise FileError(f"{path} is read-only. Choose another name.")
+
+
 def load_runs(path: Path) -> list[Run]:
     read_header(path)
     try:
@@ -68,7 +87,14 @@ def load_runs(path: Path) -> list[Run]:
             table = file.read()
         starts = np.flatnonzero(table["about"].is_valid())
         return [_from_rows(table[a:b]) for a, b in pairwise([*starts, len(table)])]
-    except (OSError, pa.ArrowException, ValueError, LookupError, TypeError) as error:
+    except (
+        OSError,
+        pa.ArrowException,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise FileError(f"{path} is damaged: {error}") from None
 
 
@@ -154,22 +180,27 @@ def _timeline(replies: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def _from_rows(rows: pa.Table) -> Run:
     about = json.loads(rows["about"][0].as_py())
-    table = pa.Table.from_struct_array(rows["requests"][0].values).to_pandas()
+    requests = rows["requests"][0].values
+    table = {name: pd.array(requests.field(name), dtype="str") for name in _TEXTS}
+    for name in _COUNTS:
+        has_gaps = name == "input_tokens"  # a server may not count prompts
+        counts = requests.field(name).to_numpy(zero_copy_only=not has_gaps)
+        table[name] = counts.astype(float if has_gaps else int)
     for name in _TIMES:
-        table[f"{name}_s"] = table.pop(f"{name}_us") / 1e6
-    table = table.astype(dict.fromkeys(_COUNTS, int) | {"input_tokens": float})
+        table[f"{name}_s"] = requests.field(f"{name}_us").to_numpy() / 1e6
     owners, steps = (
         np.concatenate([cell.values.to_numpy() for cell in rows[name]])
         for name in ("chunk_request", "chunk_step_us")
     )
     times = np.cumsum(steps) / 1e6
-    ends = np.cumsum(np.bincount(owners, minlength=len(table)))
-    replies = np.split(times[np.argsort(owners, kind="stable")], ends[:-1])
+    ends = np.cumsum(np.bincount(owners, minlength=len(requests)))
+    by_request = times[np.argsort(owners, kind="stable")]
+    replies = [by_request[start:end] for start, end in pairwise([0, *ends.tolist()])]
     table["chunk_s"] = pd.Series(replies, dtype=object)
     if "unstreamed_tokens" in about:
         table["unstreamed_tokens"] = about["unstreamed_tokens"]
     return Run(
-        table=table,
+        table=pd.DataFrame(table),
         metrics=pd.DataFrame(about["metrics"], dtype=float),
         load=load_from_dict(about["load"]),
         provenance=Provenance.from_dict(about["provenance"]),

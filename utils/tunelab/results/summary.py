@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from tunelab.results.cautions import cautions
-from tunelab.results.delivery import streamed_tokens
+from tunelab.results.delivery import completed_requests, streamed_tokens
 
 if TYPE_CHECKING:
     from tunelab.results.run import Run
@@ -23,30 +24,26 @@ REPORTED = (*TOTALS, *(f"{stat}_{name}_ms" for name in LATENCIES for stat in STA
 
 
 def with_latencies(table: pd.DataFrame, *, streamed: bool = True) -> pd.DataFrame:
-    completed = table.failure == ""
-    first, last = (
-        pd.Series([t[at] if len(t) else np.nan for t in table.chunk_s], table.index, float).where(
-            completed
-        )
-        for at in (0, -1)
-    )
+    completed = (table.failure == "").to_numpy()
+    ends = [(times[0], times[-1]) if len(times) else (np.nan, np.nan) for times in table.chunk_s]
+    first, last = np.where(completed, np.reshape(ends, (-1, 2)).T, np.nan)
     first = first if streamed else first * np.nan  # a whole reply does not show its first token
+    planned, ready, sent = (table[name].to_numpy() for name in ("planned_s", "ready_s", "sent_s"))
     tokens = streamed_tokens(table)
-    later_tokens = (tokens - 1).where(tokens > 1)
+    later_tokens = np.where(tokens > 1, tokens - 1, np.nan)
     return table.assign(
-        ttft_ms=1000 * (first - table.sent_s),
+        ttft_ms=1000 * (first - sent),
         tpot_ms=1000 * (last - first) / later_tokens,
-        e2el_ms=1000 * (last - table.sent_s),
-        client_wait_ms=1000 * (table.ready_s - table.planned_s),
-        send_lag_ms=1000 * (table.sent_s - table.ready_s),
-        ttft_from_plan_ms=1000 * (first - table.planned_s),
-        e2el_from_plan_ms=1000 * (last - table.planned_s),
+        e2el_ms=1000 * (last - sent),
+        client_wait_ms=1000 * (ready - planned),
+        send_lag_ms=1000 * (sent - ready),
+        ttft_from_plan_ms=1000 * (first - planned),
+        e2el_from_plan_ms=1000 * (last - planned),
     )
 
 
 def summarize(run: Run) -> dict[str, Any]:
-    requests = run.requests
-    done = requests[requests.failure == ""]
+    requests, done = run.requests, completed_requests(run)
     duration = float(requests.ended_s.max() - requests.planned_s.min())
     output_tokens = int(done.output_tokens.sum())
     counted = done.input_tokens.notna().all()
@@ -70,13 +67,23 @@ def summarize(run: Run) -> dict[str, Any]:
     summary |= {
         "achieved_rate": (len(requests) - 1) / sending if sending else None,
         "prefix_cache_hit_rate": hits / queries if queries and hits is not None else None,
+        "external_prefix_cache_hit_rate": _external_hit_rate(run.metrics),
         "preemptions": growth(run.metrics, "preemptions"),
         "valid_share": run.valid_share,
-        "failures": {kind: int(n) for kind, n in requests.failure.value_counts().items() if kind},
+        "failures": dict(Counter(filter(None, requests.failure.tolist())).most_common()),
         "origin": run.provenance.origin,
         "warnings": cautions(run),
     }
     return summary
+
+
+def _external_hit_rate(metrics: pd.DataFrame) -> float | None:
+    """Of the tokens that the GPU's cache lacked, the share that came from CPU memory."""
+    hits, asked = (growth(metrics, f"external_prefix_cache_{name}") for name in ("hits", "queries"))
+    if hits is not None and asked is None:  # the simulator counts only the hits
+        queries, local = (growth(metrics, f"prefix_cache_{name}") for name in ("queries", "hits"))
+        asked = (queries or 0) - (local or 0)
+    return hits / asked if asked and hits is not None else None
 
 
 def spread(values: Any, *, ours: bool = False) -> dict[str, float | None]:

@@ -23,6 +23,11 @@ class BlockPool:
         self._evictable: OrderedDict[Hashable, int] = OrderedDict()  # entry: its blocks
         self._num_evictable = 0
 
+    @property
+    def usage(self) -> float:
+        """The share that running requests hold. A block that is only cached counts as free."""
+        return 1 - self.num_free_blocks / self.num_blocks
+
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.block_size)
 
@@ -74,12 +79,14 @@ class BlockPool:
         full_blocks = min(request.num_blocks, request.num_computed_tokens // self.block_size)
         if self.enable_prefix_caching and full_blocks > len(shared):
             self._keep(request, full_blocks - len(shared))
-        for block_hash in reversed(shared):
+        for place in reversed(range(len(shared))):
+            block_hash = shared[place]
             self._ref_count[block_hash] -= 1
             if not self._ref_count[block_hash]:
                 del self._ref_count[block_hash]
                 self.num_free_blocks += 1
-                self._keep(block_hash, 1)
+                if place < full_blocks:  # a preempted request may not have filled them all
+                    self._keep(block_hash, 1)
         request.num_blocks = 0
 
     def _keep(self, entry: Hashable, blocks: int) -> None:

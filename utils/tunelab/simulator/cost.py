@@ -21,9 +21,12 @@ class Constants:
     bandwidth_share: float = 0.89  # of the GPU's peak memory bandwidth
     matmul_share: float = 0.66  # of its peak 16-bit arithmetic, in the weight matrices
     fp8_matmul_share: float = 0.55  # of its peak fp8 arithmetic
+    int4_matmul_share: float = 0.66  # of its peak 16-bit arithmetic, with 4-bit weights
+    int4_bandwidth_share: float = 0.89  # of its peak bandwidth, while it unpacks them
     attention_share: float = 0.6  # of its peak 16-bit arithmetic, in attention
     kernel_layer_us: float = 50  # GPU time that a layer's small kernels take, whatever the batch
     fp8_layer_us: float = 20  # and more with fp8 weights, whose inputs must be quantised
+    int4_layer_us: float = 30  # or with 4-bit weights, whose kernels are slower to start
     step_ms: float = 2  # CPU time to schedule a step and handle its output
     sequence_us: float = 20  # and more for each request in it
     piecewise_layer_us: float = 200  # CPU time to launch a layer as CUDA graphs around attention
@@ -66,6 +69,8 @@ class ForwardPass:
         each_block = constants.kernel_layer_us
         if _quantises_inputs(shape.quantization, gpu):
             each_block += constants.fp8_layer_us
+        elif shape.quantization == "int4":
+            each_block += constants.int4_layer_us
         routed = sum(group.count for group in shape.layers if isinstance(group, Experts))
         self._fixed = (self.blocks * each_block + routed * constants.expert_layer_us) / 1e6
         self._move_token = sum(map(_moved_bytes, shape.layers)) / rates.bytes
@@ -88,10 +93,12 @@ def _rates(gpu: GpuModel, constants: Constants) -> Rates:
     bf16 = gpu.bf16_tflops * 1e12 * constants.matmul_share
     fp8 = gpu.fp8_tflops * 1e12 * constants.fp8_matmul_share or bf16
     fp4 = gpu.fp4_tflops * 1e12 * constants.fp4_matmul_share
+    int4 = gpu.bf16_tflops * 1e12 * constants.int4_matmul_share
     mxfp4 = fp8 if fp4 else bf16  # its inputs are fp8
     return Rates(
         bytes=bandwidth * constants.bandwidth_share,
-        flops={None: bf16, "int4": bf16, "fp8": fp8, "nvfp4": fp4 or bf16, "mxfp4": mxfp4},
+        int4_bytes=bandwidth * constants.int4_bandwidth_share,
+        flops={None: bf16, "int4": int4, "fp8": fp8, "nvfp4": fp4 or bf16, "mxfp4": mxfp4},
         attention_flops=gpu.bf16_tflops * 1e12 * constants.attention_share,
         expert_bytes=bandwidth * constants.expert_bandwidth_share,
         expert_flops_share=constants.expert_matmul_share,

@@ -14,7 +14,7 @@ from tunelab.simulator.cache_layout import CacheLayout, cache_layout
 from tunelab.simulator.drafts import Draft
 from tunelab.simulator.working_memory import WorkingMemory, working_memory
 from tunelab.specs.gpus import GpuModel
-from tunelab.specs.load import CHAT_FIELDS, Load, Mix, check_length, longest_request, parts_of
+from tunelab.specs.load import Load, Mix, check_length, longest_request, parts_of
 from tunelab.specs.models import ModelShape
 from tunelab.specs.server import Server
 from tunelab.specs.speculation import Speculation
@@ -171,7 +171,7 @@ class Deployment(Resolved):
                 "The simulator has one reply for each request. vLLM schedules n replies as n "
                 "requests, so simulate that many, with prefix_tokens equal to input_tokens."
             )
-        for name in ("extra_body", *CHAT_FIELDS):
+        for name in ("extra_body", "images", "json_schema"):
             if any(name in non_default(part) for part in parts):
                 raise SettingsError(f"The simulator does not model a load's {name}.")
         longest = max(map(longest_request, parts))

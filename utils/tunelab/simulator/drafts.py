@@ -6,7 +6,7 @@ from tunelab.errors import SettingsError
 from tunelab.specs.layers import Attention, Experts, FeedForward, Layers, Recurrent
 from tunelab.specs.model_configs import read_shape
 from tunelab.specs.models import ModelShape
-from tunelab.specs.speculation import Speculation
+from tunelab.specs.speculation import Speculation, random_draft
 
 _JOINED = {
     "eagle": 2,
@@ -25,7 +25,8 @@ def find_draft(speculation: Speculation, target: ModelShape) -> Draft | None:
     """None for n-grams, which are looked up in the request's own text."""
     if speculation.method == "ngram":
         return None
-    shape = read_shape(speculation.model) if speculation.model else _built_in_draft(target)
+    model = speculation.model
+    shape = random_draft(model) or (read_shape(model) if model else _built_in_draft(target))
     if speculation.method == "draft_model":
         return Draft(shape, shares_embeddings=False)
     if shape.hidden_size != target.hidden_size:

@@ -1,16 +1,18 @@
 """The engine's loop: take new requests, schedule a step, run it, hand over its tokens."""
 
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
+from tunelab.simulator.api_process import ApiProcess, Output
+from tunelab.simulator.connectors import Connector
 from tunelab.simulator.cost import Constants, CostModel, StepTime
 from tunelab.simulator.deployment import Deployment
-from tunelab.simulator.frontend import Frontend, Output
+from tunelab.simulator.gauges import Gauges
 from tunelab.simulator.layer_costs import Work
 from tunelab.simulator.request import Request
 from tunelab.simulator.scheduler import scheduler_for
-from tunelab.specs.load import Load, Mix
 
 _LONGEST_STRIDE_S = 0.5  # its steps are given one length, and no metric is sampled between them
 _REPEATS_SAVED = 0.5  # of the time to read a block again, as the GPU's L2 cache may still hold it
@@ -23,50 +25,88 @@ class Step(NamedTuple):
     end: float
     steps: int
     batch: list[Request]
-    sampled: int  # tokens, over the whole stride
 
 
 class Instance:
-    def __init__(self, config: Deployment, constants: Constants, load: Load | Mix) -> None:
-        self.scheduler = scheduler_for(config)
-        block_size = config.cache.block_size if config.enable_prefix_caching else None
-        self.frontend = Frontend(load, constants, block_size)
+    """One engine and its API process. It accepts requests, and advances to a time, in seconds.
+
+    Its loop is a generator, which yields each step that it runs. Where it would pass the time that
+    it may advance to, it yields the time that it needs, and so pauses there.
+    """
+
+    def __init__(
+        self,
+        config: Deployment,
+        constants: Constants,
+        on_reply: Callable[[Request, float], object],
+        connector: Connector | None = None,
+        *,
+        strides: bool = True,
+    ) -> None:
+        """`on_reply` is given each request whose reply has ended, and the time of that."""
+        self.scheduler = scheduler_for(config, connector)
+        self.gauges = Gauges(self.scheduler)
+        self.next_event = math.inf  # before this time, `advance` has nothing to do
+        self._api = ApiProcess(constants)
         self._cost = CostModel(config, constants)
+        self._on_reply, self._strides = on_reply, strides
         self._window = max((window for window, _ in config.cache.windows), default=0)
         self._width = 1 + config.num_speculative_tokens  # tokens in a request's decoding step
         self._overlaps = config.async_scheduling
         # These two handle a step's output only once they have launched the next step.
         self._holds_output = self._overlaps or config.engine == "v0"
         self._held: Output | None = None
-        self._now = self._gpu_free = 0.0
-        for request in self.frontend.warmups:
-            self.scheduler.pool.allocate_slots(request, request.num_tokens)
-            self.scheduler.pool.free(request)
+        self._now = self._gpu_free = self._until = 0.0
+        self._events = self._loop()
 
-    def steps(self, *, strides: bool = True) -> Iterator[Step]:
-        """Run the load to its end. A step is yielded while its requests still hold their blocks."""
-        scheduler, frontend = self.scheduler, self.frontend
-        while True:
-            for request in frontend.arrivals(self._now):
-                scheduler.add(request)
-            if scheduler.running or scheduler.waiting:
-                if batch := scheduler.schedule():
-                    yield from self._run(batch, strides)
-            elif self._held:
-                self._hand_over(self._gpu_free)
-            elif (event := frontend.next_event()) < math.inf:
-                self._now = event
-            else:
+    def accept(self, request: Request, sent: float) -> None:
+        """In the order of `sent`, which must be after the time that it has advanced to."""
+        self._api.accept(request, sent)
+        self.next_event = min(self.next_event, sent)
+
+    def advance(self, until: float) -> Iterator[Step]:
+        """Run the steps up to a time. Each is yielded while its requests still hold their blocks.
+
+        It stops sooner where a reply ends, as that may cause another request to be sent.
+        """
+        self._until = min(until, sys.float_info.max)  # an idle engine waits for infinity
+        for event in self._events:
+            if not isinstance(event, Step):
+                self.next_event = event
                 return
+            yield event
 
-    def _run(self, batch: list[Request], strides: bool) -> Iterator[Step]:
+    def _loop(self) -> Iterator[Step | float]:
+        scheduler = self.scheduler
+        while True:
+            while self._now > self._until:
+                yield self._now
+            for request in self._api.arrivals(self._now):
+                scheduler.add(request)
+            has_requests = scheduler.running or scheduler.waiting or scheduler.loading
+            if has_requests and (batch := scheduler.schedule(self._now)):
+                yield from self._run(batch)
+            elif self._held:
+                yield from self._hand_over(self._gpu_free)
+            elif not scheduler.preempted:
+                while (arrival := self._next_arrival()) > self._until:
+                    yield arrival
+                self._now = arrival
+
+    def _next_arrival(self) -> float:
+        """Of a request, or of the blocks that one is waiting for."""
+        request, loading = self._api.next_event(), self.scheduler.loading
+        return min(request, loading[0][0]) if loading else request
+
+    def _run(self, batch: list[Request]) -> Iterator[Step | float]:
         work, sampling = self._survey(batch)
         time = self._cost.step(work)
-        self._hand_over(self._now + time.prepare + time.launch)
+        if self._held:
+            yield from self._hand_over(self._now + time.prepare + time.launch)
         count = 1
         all_decode = work.tokens - work.drafts == len(sampling) == len(self.scheduler.running)
-        if strides and all_decode and work.tokens == self._width * len(batch):
-            count = self._steps_unchanged(batch, time)
+        if self._strides and all_decode and work.tokens == self._width * len(batch):
+            count = yield from self._steps_undisturbed(batch, time)
         if count > 1:
             time = self._stride(batch, work, count)
 
@@ -77,15 +117,16 @@ class Instance:
         # Async scheduling prepares the next step while this one runs, but no further ahead.
         self._now = later + (max(begun + time.launch, start) if self._overlaps else first_end)
         self._gpu_free = later + first_end
-        yield Step(start, self._gpu_free, count, batch, count * len(sampling))
+        self.gauges.note_step(start, self._gpu_free, count * len(sampling))
+        yield Step(start, self._gpu_free, count, batch)
 
         finished = self.scheduler.update(batch, count)
         if count > 1:  # all but the stride's last tokens; V0 sends each after the next launch
             lag = time.prepare + time.launch if self._holds_output and not self._overlaps else 0
-            self.frontend.stream(Output(sampling, [], count - 1, period), first_end + lag)
+            self._api.stream(Output(sampling, [], count - 1, period), first_end + lag)
         self._held = Output(sampling, finished)
         if not self._holds_output:
-            self._hand_over(self._gpu_free)
+            yield from self._hand_over(self._gpu_free)
 
     def _survey(self, batch: list[Request]) -> tuple[Work, list[Request]]:
         """The step's work, and the requests that it takes far enough to sample a token."""
@@ -121,18 +162,29 @@ class Instance:
             pairs += new * min(reached - new // 2, window)
         return work._replace(window_tokens=context, window_pairs=pairs)
 
-    def _steps_unchanged(self, batch: list[Request], time: StepTime) -> int:
-        """How long all can decode before one ends, another is sent or the blocks may run out."""
-        pool = self.scheduler.pool
-        begun = max(self._now + time.prepare, self._gpu_free)
-        until = min(self.frontend.next_event() - begun, _LONGEST_STRIDE_S)
-        period = self._period(time)
-        if self.scheduler.preempted or until < period:
+    def _steps_undisturbed(
+        self, batch: list[Request], time: StepTime
+    ) -> Generator[float, None, int]:
+        """Waits for the last step of a stride to begin, as a new request would cut it short."""
+        begun, period = max(self._now + time.prepare, self._gpu_free), self._period(time)
+        if self.scheduler.preempted or self._next_arrival() - begun < period:
             return 1
+        count = self._steps_unchanged(batch)
+        while True:
+            quiet = min(self._next_arrival() - begun, _LONGEST_STRIDE_S)
+            count = int(min(count, 1 + quiet / period))
+            last_begins = begun + (count - 1) * period
+            if count <= 1 or last_begins <= self._until:
+                return max(1, count)
+            yield last_begins
+
+    def _steps_unchanged(self, batch: list[Request]) -> int:
+        """How long all can decode before one ends or the blocks may run out."""
+        pool = self.scheduler.pool
         room = self._width + pool.num_free_blocks // len(batch) * pool.block_size
         if room == self._width:  # nearly full: stop short of the first new block
             room = min([r.num_blocks * pool.block_size - r.num_computed_tokens for r in batch])
-        return int(min(self.scheduler.steps_left(batch), room // self._width, 1 + until / period))
+        return min(self.scheduler.steps_left(batch), room // self._width)
 
     def _stride(self, batch: list[Request], work: Work, count: int) -> StepTime:
         """Take the blocks for `count` steps, and price the middle one."""
@@ -152,7 +204,13 @@ class Instance:
             return max(time.prepare + time.launch, time.gpu)
         return time.prepare + max(time.launch, time.gpu)
 
-    def _hand_over(self, earliest: float) -> None:
-        if self._held:
-            self.frontend.stream(self._held, max(earliest, self._gpu_free))
-            self._held = None
+    def _hand_over(self, earliest: float) -> Iterator[float]:
+        assert self._held
+        ready = max(earliest, self._gpu_free)
+        while ready > self._until:  # the API process first reads what is sent before then
+            yield ready
+        ended = self._api.stream(self._held, ready)
+        for request in self._held.finished:
+            self._on_reply(request, ended)
+            self._until = ready
+        self._held = None

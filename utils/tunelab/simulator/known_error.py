@@ -3,13 +3,19 @@
 data/calibration has a folder for each GPU that we have measured, by its short name.
 """
 
+from __future__ import annotations
+
+import csv
 from functools import cache
 from pathlib import Path
-
-import pandas as pd
+from statistics import median
+from typing import TYPE_CHECKING
 
 from tunelab.paths import CALIBRATION, DATA
 from tunelab.specs.gpus import DEFAULT_GPU, find_gpu
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 METRICS = ("output_throughput", "mean_e2el_ms", "median_ttft_ms", "p99_itl_ms", "median_tpot_ms")
 ERRORS = "held-out.csv"  # written by benchmarks/simulator_error.py
@@ -27,8 +33,13 @@ def named_in(listing: Path) -> list[Path]:
 
 def held_out(gpu: str = DEFAULT_GPU) -> pd.DataFrame:
     """One row per server and load. Each metric is recorded, simulated, and an error in percent."""
-    folder = next(each for each in gpu_folders() if find_gpu(each.name) == find_gpu(gpu))
-    return with_errors(pd.read_csv(folder / ERRORS))
+    import pandas as pd  # the simulator's core does without it
+
+    return with_errors(pd.read_csv(_errors_file(gpu)))
+
+
+def _errors_file(gpu: str) -> Path:
+    return next(each for each in gpu_folders() if find_gpu(each.name) == find_gpu(gpu)) / ERRORS
 
 
 def with_errors(table: pd.DataFrame) -> pd.DataFrame:
@@ -42,7 +53,12 @@ def engine_name(vllm_version: str, engine: str) -> str:
 
 @cache
 def known_error(gpu: str, vllm_version: str, engine: str) -> str:
-    table = held_out(gpu)
-    rows = table[table.engine == engine_name(vllm_version, engine)]
-    throughput, e2el, ttft, *_ = (rows[f"error_{name}"].abs().median() for name in METRICS)
+    table = csv.DictReader(_errors_file(gpu).read_text(encoding="utf-8").splitlines())
+    rows = [row for row in table if row["engine"] == engine_name(vllm_version, engine)]
+
+    def error(name: str) -> float:
+        pairs = [(row[f"simulated_{name}"], row[f"recorded_{name}"]) for row in rows]
+        return median(100 * abs(float(ours) / float(real) - 1) for ours, real in pairs if real)
+
+    throughput, e2el, ttft = map(error, METRICS[:3])
     return f"median error {throughput:.0f}% on throughput, {e2el:.0f}% on E2EL, {ttft:.0f}% on TTFT"

@@ -27,6 +27,7 @@ class Rates(NamedTuple):
     """What one GPU really achieves, each second."""
 
     bytes: float
+    int4_bytes: float
     flops: dict[str | None, float]  # in the weight matrices, by their format
     attention_flops: float
     expert_bytes: float  # many small matrices do worse than one large one
@@ -38,11 +39,15 @@ def roofline(reading: float, multiplying: float) -> float:
     return float((reading**3 + multiplying**3) ** (1 / 3))
 
 
+def _reading_rate(group: Layers, rates: Rates) -> float:
+    return rates.int4_bytes if group.stored.name == "int4" else rates.bytes
+
+
 class Matrices:
     """Each weight is read once a step, and multiplied and added once for each token."""
 
     def __init__(self, layers: Sequence[Layers], rates: Rates) -> None:
-        self._read = sum(group.weight_bytes for group in layers) / rates.bytes
+        self._read = sum(g.weight_bytes / _reading_rate(g, rates) for g in layers)
         self._token = sum(2 * g.parameters / rates.flops[g.stored.name] for g in layers)
 
     def seconds(self, work: Work) -> float:

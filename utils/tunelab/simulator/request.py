@@ -1,7 +1,8 @@
 """A request as the scheduler sees it."""
 
+from array import array
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(slots=True, eq=False)
@@ -22,3 +23,4 @@ class Request:
     num_spec_tokens: int = 0  # drafts, which its next step is to verify
     acceptance_credit: float = 0.5  # the part of a token that its average acceptance has left over
     num_preemptions: int = 0
+    token_times: "array[float]" = field(default_factory=lambda: array("d"))  # as they are streamed

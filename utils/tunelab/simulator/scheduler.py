@@ -8,6 +8,7 @@ import math
 from collections import deque
 
 from tunelab.simulator.blocks import BlockPool
+from tunelab.simulator.connectors import Connector
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.request import Request
 
@@ -17,8 +18,8 @@ V0_WATERMARK = 0.01  # the share of blocks that V0 keeps free when it admits a r
 class Scheduler:
     """The two queues, and the two moves that both engines are made of."""
 
-    def __init__(self, config: Deployment) -> None:
-        self.config = config
+    def __init__(self, config: Deployment, connector: Connector | None) -> None:
+        self.config, self.connector = config, connector
         # A model of only windows or states has nothing that grows, so its blocks are a mere unit.
         self.block_bytes = config.cache.block_size * max(1, config.kv_bytes_per_token)
         self.pool = BlockPool(
@@ -28,10 +29,13 @@ class Scheduler:
         )
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
+        self.loading: deque[tuple[float, Request]] = deque()  # until then, from the connector
+        self.now = 0.0  # when the current step is scheduled, in seconds
         self.preempted: list[Request] = []  # in the current step
+        self.preemptions = 0
         self.token_budget = 0  # what is left of it in the current step
         self.longest_chunk = config.max_model_len  # the most tokens that one request may take
-        self.prefix_cache_queries = self.prefix_cache_hits = 0  # tokens
+        self.prefix_cache_queries = self.prefix_cache_hits = self.external_hits = 0  # tokens
         self.acceptance_length = 1.0  # the tokens that a request's decoding step yields
         self.accepted_drafts = 0
 
@@ -41,9 +45,19 @@ class Scheduler:
         request.num_bounded_blocks = bounded // self.block_bytes
         self.waiting.append(request)
 
-    def schedule(self) -> list[Request]:
+    def warm(self, request: Request) -> None:
+        """Leave in the cache what a request that ended before the run would have."""
+        self.pool.allocate_slots(request, request.num_tokens)
+        self.pool.free(request)
+        if self.connector:
+            self.connector.store(request, finished=True)
+
+    def schedule(self, now: float) -> list[Request]:
         """The next step's requests, each with its `num_scheduled_tokens` set."""
         self.token_budget, self.preempted = self.config.max_num_batched_tokens, []
+        self.now = now
+        while self.loading and self.loading[0][0] <= now:
+            self.running.append(self.loading.popleft()[1])
         batch = self.policy()
         self.waiting.extendleft(self.preempted)  # they go first when there is room again
         return batch
@@ -86,29 +100,56 @@ class Scheduler:
     def schedule_waiting(self) -> list[Request]:
         """In order of arrival, until one does not fit: nobody jumps the queue."""
         batch = []
-        while self.waiting and self.token_budget and len(self.running) < self.config.max_num_seqs:
+        while self.waiting and self.token_budget and self.has_free_slot():
             request = self.waiting[0]
             cached = self.pool.num_cached_tokens(request)
-            tokens = min(request.num_tokens - cached, self.longest_chunk)
-            if tokens > self.token_budget and not self.config.enable_chunked_prefill:
+            external = self.connector.num_external_tokens(request) if self.connector else 0
+            if external > cached:
+                if not self.start_loading(request, cached, external):
+                    break
+            elif self.start_running(request, cached):
+                batch.append(request)
+            else:
                 break
-            tokens = min(tokens, self.token_budget)
-            if not self.allocate_new(request, cached + tokens):
-                break
-            request.num_computed_tokens, request.num_scheduled_tokens = cached, tokens
-            self.token_budget -= tokens
-            self.running.append(self.waiting.popleft())
-            batch.append(request)
+            self.waiting.popleft()
+            if self.connector:
+                self.connector.store(request)
             if self.pool.enable_prefix_caching and not request.num_preemptions:
                 self.prefix_cache_queries += request.num_tokens
                 self.prefix_cache_hits += cached
+                self.external_hits += max(0, external - cached)
         return batch
+
+    def has_free_slot(self) -> bool:
+        return len(self.running) + len(self.loading) < self.config.max_num_seqs
+
+    def start_running(self, request: Request, cached: int) -> bool:
+        tokens = min(request.num_tokens - cached, self.longest_chunk)
+        if tokens > self.token_budget and not self.config.enable_chunked_prefill:
+            return False
+        tokens = min(tokens, self.token_budget)
+        if not self.allocate_new(request, cached + tokens):
+            return False
+        request.num_computed_tokens, request.num_scheduled_tokens = cached, tokens
+        self.token_budget -= tokens
+        self.running.append(request)
+        return True
+
+    def start_loading(self, request: Request, cached: int, external: int) -> bool:
+        """It takes blocks for its whole prompt now, so that it can run once they are filled."""
+        assert self.connector
+        if not self.pool.allocate_slots(request, request.num_tokens):
+            return False
+        request.num_computed_tokens = external
+        self.loading.append((self.connector.load(external - cached, self.now), request))
+        return True
 
     def preempt_newest(self) -> Request:
         request = self.running.pop()
         self.pool.free(request)
         request.num_computed_tokens = request.num_spec_tokens = 0
         request.num_preemptions += 1
+        self.preemptions += 1
         self.preempted.append(request)
         return request
 
@@ -126,6 +167,8 @@ class Scheduler:
     def finish(self, request: Request) -> Request:
         self.running.remove(request)
         self.pool.free(request)
+        if self.connector:
+            self.connector.store(request, finished=True)
         return request
 
     def steps_left(self, batch: list[Request]) -> int:
@@ -163,8 +206,8 @@ class V1Scheduler(Scheduler):
 class SpeculativeScheduler(V1Scheduler):
     """A decoding request brings drafts. Its step verifies them all, and keeps the first few."""
 
-    def __init__(self, config: Deployment) -> None:
-        super().__init__(config)
+    def __init__(self, config: Deployment, connector: Connector | None) -> None:
+        super().__init__(config, connector)
         assert config.speculation
         self.lengths = config.speculation.acceptance_lengths()
         self.acceptance_length = self.lengths[-1]
@@ -209,7 +252,7 @@ class V0Scheduler(Scheduler):
         return self.pool.allocate_slots(request, request.num_tokens)
 
 
-def scheduler_for(config: Deployment) -> Scheduler:
+def scheduler_for(config: Deployment, connector: Connector | None) -> Scheduler:
     if config.engine == "v0":
-        return V0Scheduler(config)
-    return SpeculativeScheduler(config) if config.speculation else V1Scheduler(config)
+        return V0Scheduler(config, connector)
+    return (SpeculativeScheduler if config.speculation else V1Scheduler)(config, connector)

@@ -17,14 +17,16 @@ from tunelab.simulator.drafts import find_draft
 from tunelab.simulator.working_memory import SORTING_SAMPLER_BYTES
 from tunelab.specs.gpus import GPUS_IN_A_NODE, HOPPER, GpuModel, runs_on
 from tunelab.specs.layers import Experts
+from tunelab.specs.load import bounds
 from tunelab.specs.model_configs import find_model, names_fp8_cache
 from tunelab.specs.models import ModelShape
-from tunelab.specs.server import Server, check_blocks
+from tunelab.specs.server import Server, check_blocks, engine_count
 from tunelab.specs.speculation import Speculation, read_speculation
 from tunelab.specs.values import one_of
 
 _CACHE_SIZES = ("num_gpu_blocks_override", "kv_cache_memory_bytes")
 _KV_CACHE_DTYPES = (None, "auto", "fp8", "fp8_e4m3", "fp8_e5m2")
+_MOST_ENGINES = 4096
 _CACHE_MARGIN = 0.1  # real caches are rarely this much smaller than ours: see docs/simulator.md
 _SHORTEST_USEFUL_LENGTH = 2048  # tokens; a smaller cache is also within our error of none
 
@@ -73,8 +75,9 @@ def longest_that_starts(config: Deployment) -> int:
 
 
 def _check_modelled(server: Server, gpu: GpuModel, release: Release) -> None:
-    if server.offline or server.replicas:
-        raise SettingsError("The simulator models `vllm serve`, not an offline run or Ray Serve.")
+    if server.offline:
+        raise SettingsError("The simulator models `vllm serve`, not an offline run.")
+    _check_fleet(server, release)
     if memory.bytes_per_value(server.dtype) != 2:
         raise SettingsError(f"The simulator models 16-bit arithmetic, not dtype={server.dtype}.")
     if server.speculative_config and chosen_engine(server, release) == "v0":
@@ -93,6 +96,30 @@ def _check_modelled(server: Server, gpu: GpuModel, release: Release) -> None:
             f"V1 in vLLM {release.version} cannot run{what} on the {gpu.name}: it needs compute "
             f"capability {needed}. Use {way_out}."
         )
+
+
+def _check_fleet(server: Server, release: Release) -> None:
+    fewest, most = bounds(server.replicas or 1)
+    if fewest < most:
+        raise SettingsError(
+            f"The simulator does not model Ray Serve's autoscaler. Use replicas={most}, or another "
+            "fixed number."
+        )
+    if (engines := engine_count(server)) > _MOST_ENGINES:
+        raise SettingsError(
+            f"This simulates at most {_MOST_ENGINES:,} engines, and the fleet has {engines:,}. "
+            "Simulate a part of it, with its share of the load."
+        )
+    for name in ("data_parallel_size", "prefill_replicas"):
+        if getattr(server, name) and chosen_engine(server, release) == "v0":
+            raise SettingsError(f'The simulator models {name} on V1: use engine="v1".')
+    if server.kv_offloading_size and server.prefill_replicas:
+        raise SettingsError(
+            "vLLM lets kv_offloading_size replace the connector that joins prefill to decode. "
+            "Leave out either it or prefill_replicas."
+        )
+    if server.kv_offloading_size and server.enable_prefix_caching is False:
+        raise SettingsError("The simulator models kv_offloading_size only with prefix caching.")
 
 
 def _check_given_cache(config: Deployment) -> None:

@@ -48,12 +48,12 @@ class Machine:
     def cannot_serve(self) -> str | None:
         """Why no engine can be installed here, if none can."""
         if self.system != "Linux":
-            reason = f"Live servers need Linux, and this is {self.system}."
+            reason = f"Live servers need Linux (on Windows, WSL), and this is {self.system}."
         elif not self.gpus and self.architecture != "x86_64":
             reason = f"With no NVIDIA GPU, vLLM needs an x86 CPU, and this is {self.architecture}."
         else:
             return None
         return (
-            f"{reason} Every lesson still runs from recordings (`make lab`), or against a server "
-            "elsewhere with the URL target: `tunelab lab --target http://HOST:8000`."
+            f"{reason} Every lesson still runs from recordings (`tunelab lab`), or against a "
+            "server elsewhere with the URL target: `tunelab lab --target http://HOST:8000`."
         )

@@ -46,8 +46,8 @@ class Load:
     `n` asks for that many replies to each prompt, and each then counts as a request in the results.
     `extra_body` holds further fields of each request, such as `top_p`.
     These need the chat `api`: `turns` makes conversations, whose later prompts carry the real
-    history and a new message; `images` adds that many new pictures to each prompt; `json_schema`
-    asks for replies that follow it, and checks them.
+    history and a new message, `think_time` seconds after the last reply; `images` adds that many
+    new pictures to each prompt; `json_schema` asks for replies that follow it, and checks them.
     `trace` is set by `read_trace`, and then gives the arrivals and lengths.
     """
 
@@ -68,6 +68,7 @@ class Load:
     n: int = 1
     extra_body: dict[str, Any] | None = None
     turns: int = 1
+    think_time: float = 0.0
     images: int = 0
     json_schema: dict[str, Any] | None = None
     trace: Trace | None = None
@@ -82,6 +83,7 @@ class Load:
             "n": whole("n", self.n),
             "extra_body": _extra_body(self.extra_body),
             "turns": whole("turns", self.turns),
+            "think_time": 0.0 if self.think_time == 0 else positive("think_time", self.think_time),
             "json_schema": _schema(self.json_schema),
         }
         for name in ("prefix_tokens", "warmup", "seed", "images"):
@@ -159,9 +161,12 @@ class Load:
         elif self.rate:
             arriving = self.count / self.rate
             remedy = f"Raise rate={self.rate:g}, in requests a second, or send fewer requests."
+        thinking = self.think_time * max(self.turns, self.count / (self.concurrency or self.count))
         if self.delay > arriving:
             remedy = f"Lower delay={self.delay:g}, in seconds."
-        if (days := (self.delay + arriving) / _DAY) > MAX_DAYS:
+        if thinking > max(arriving, self.delay):
+            remedy = f"Lower think_time={self.think_time:g}, in seconds."
+        if (days := (self.delay + arriving + thinking) / _DAY) > MAX_DAYS:
             raise SettingsError(
                 f"This load would take {days:.3g} days to send, and the limit is {MAX_DAYS}. "
                 f"{remedy}"
@@ -171,6 +176,8 @@ class Load:
         asked = [name for name in CHAT_FIELDS if name in non_default(self)]
         if asked and (self.api != "chat" or self.n > 1):
             raise SettingsError(f'{asked[0]} needs api="chat" and n=1.')
+        if self.think_time and self.turns == 1:
+            raise SettingsError("think_time comes between turns, so it needs turns=2 or more.")
         if self.turns > 1 and self.prefix_tokens == bounds(self.input_tokens)[0]:
             raise SettingsError(
                 "A later turn adds input_tokens less prefix_tokens, which must be 1 or more."

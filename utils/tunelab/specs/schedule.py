@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from tunelab.specs.draws import fractions, whole_numbers
 from tunelab.specs.load import Load, bounds
 
 SAMPLE_EVERY_S = 0.5  # for server metrics; a scrape costs vLLM's API process a few milliseconds
+# Separate streams of random numbers, so that a change of lengths leaves the arrivals as they were.
+_INPUTS, _OUTPUTS, _ARRIVALS = range(3)
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,15 @@ class Planned:
 def plan(load: Load) -> list[Planned]:
     if load.trace:
         return [Planned(i, o, load.delay + at, ids) for at, i, o, ids in load.trace.arrivals]
-    # Separate streams, so that a change of lengths leaves the arrivals as they were.
-    for_inputs, for_outputs, for_gaps = np.random.default_rng(load.seed).spawn(3)
-    inputs = for_inputs.integers(*bounds(load.input_tokens), load.count, endpoint=True).tolist()
-    outputs = for_outputs.integers(*bounds(load.output_tokens), load.count, endpoint=True).tolist()
+    inputs = whole_numbers(load.seed, _INPUTS, *bounds(load.input_tokens), load.count)
+    outputs = whole_numbers(load.seed, _OUTPUTS, *bounds(load.output_tokens), load.count)
     times: list[float | None] = [None] * load.count
     if load.rate:
         # Poisson arrivals given their number, so that a short run still has the stated rate.
         openings = len(times[:: load.turns])
         span = (openings - 1) * load.turns / load.rate
-        inner = np.sort(for_gaps.uniform(0, span, max(0, openings - 2)))
-        times[:: load.turns] = (load.delay + np.array([0, *inner, span])[:openings]).tolist()
+        inner = sorted(fractions(load.seed, _ARRIVALS, max(0, openings - 2)))
+        times[:: load.turns] = [load.delay + share * span for share in [0, *inner, 1][:openings]]
     return [
         Planned(i - load.prefix_tokens, o, None, follows=True)
         if index % load.turns

@@ -24,6 +24,7 @@ from tunelab.specs.values import call_text, one_of, positive, whole, whole_or_ra
 
 _COUNTS = (
     "tensor_parallel_size",
+    "data_parallel_size",
     "max_model_len",
     "max_num_seqs",
     "max_num_batched_tokens",
@@ -54,7 +55,11 @@ _ALSO_EXTRA = (
     "--optimization-level",
     "--enable-expert-parallel",
     "--speculative-config",
+    "--data-parallel-size",
+    "--kv-offloading-size",
 )
+_MOST_CPU_GIB = 100_000  # so that a size in bytes is caught
+ROUTERS = ("round_robin", "least_loaded", "prefix")
 _RANDOM_WEIGHTS = re.compile(r"random-weights/(.+?)(?:-one-rank-of-(\d{1,3}))?(?:-fp8|-awq)?")
 _CUDAGRAPH_MODES = ("NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE", None)
 MODEL_PLACEHOLDER = "<YOUR_MODEL>"
@@ -85,12 +90,17 @@ class Server:
     `offline` runs `LLM.generate` with these settings, one request at a time, and no API server.
     `replicas`, a number or a (fewest, most) range, puts copies of the server behind Ray Serve,
     which adds one when each has more than `target_ongoing_requests` open.
+    `router` ("round_robin", "least_loaded" or "prefix") takes the place of Ray Serve in front of
+    a fixed number of them. `prefill_replicas` adds copies that only prefill, and `replicas` then
+    only decode. That, and "least_loaded", can be simulated and not launched.
+    `data_parallel_size` is vLLM's own way to run several engines. `kv_offloading_size` is in GiB.
     """
 
     model: str
     engine: str = "v1"
     _: KW_ONLY
     tensor_parallel_size: int = _ONE_GPU
+    data_parallel_size: int | None = None
     max_model_len: int | None = None
     max_num_seqs: int | None = None
     max_num_batched_tokens: int | None = None
@@ -99,6 +109,7 @@ class Server:
     gpu_memory_utilization: float | None = None
     num_gpu_blocks_override: int | None = None
     kv_cache_memory_bytes: int | None = None
+    kv_offloading_size: float | None = None
     block_size: int | None = None
     long_prefill_token_threshold: int | None = None
     async_scheduling: bool | None = None
@@ -118,6 +129,8 @@ class Server:
     offline: bool = False
     replicas: int | tuple[int, int] | None = None
     target_ongoing_requests: int | None = None
+    router: str | None = None
+    prefill_replicas: int | None = None
     label: str | None = None
 
     def __post_init__(self) -> None:
@@ -148,6 +161,7 @@ class Server:
             )
         if self.speculative_config is not None:
             object.__setattr__(self, "speculative_config", as_json(self.speculative_config))
+        self._check_offloading()
         self._check_routing()
         self._check_replicas()
         self._check_shape()
@@ -208,6 +222,14 @@ class Server:
         model = os.path.expanduser(self.model)  # noqa: PTH111
         return str(Path(model).parent) if Path(model).name == "config.json" else model
 
+    def _check_offloading(self) -> None:
+        if self.kv_offloading_size is None:
+            return
+        size = positive("kv_offloading_size", self.kv_offloading_size)
+        if size > _MOST_CPU_GIB:
+            raise SettingsError(f"kv_offloading_size is in GiB, and no machine has {size:g}.")
+        object.__setattr__(self, "kv_offloading_size", size)
+
     def _check_routing(self) -> None:
         routing = self.moe_routing
         is_share = isinstance(routing, int | float) and 0 < routing <= 1
@@ -220,8 +242,26 @@ class Server:
     def _check_replicas(self) -> None:
         if self.replicas is not None:
             object.__setattr__(self, "replicas", whole_or_range("replicas", self.replicas))
-        if self.replicas and self.offline:
+        if self.prefill_replicas is not None:
+            count = whole("prefill_replicas", self.prefill_replicas, least=0)
+            object.__setattr__(self, "prefill_replicas", count or None)
+        one_of("router", self.router, (*ROUTERS, None))
+        if self.data_parallel_size == 1:  # vLLM's default, so it names the same experiment
+            object.__setattr__(self, "data_parallel_size", None)
+        copied = self.replicas or self.prefill_replicas
+        if self.offline and (copied or engines_in_replica(self) > 1):
             raise SettingsError("An offline run has no server to make replicas of.")
+        if self.router and not copied:
+            raise SettingsError(
+                "router needs replicas to choose among, such as replicas=2. With "
+                "data_parallel_size alone, vLLM does the choosing."
+            )
+        scales = isinstance(self.replicas, tuple) or self.target_ongoing_requests
+        if scales and (self.router or self.prefill_replicas):
+            raise SettingsError(
+                "router and prefill_replicas need a fixed number of replicas, such as replicas=2. "
+                "A range and target_ongoing_requests are for Ray Serve's autoscaler."
+            )
         if self.target_ongoing_requests and not self.replicas:
             raise SettingsError("target_ongoing_requests needs replicas, such as replicas=(1, 2).")
 
@@ -290,6 +330,16 @@ def is_given(server: Server, name: str) -> bool:
     return value is not None and not isinstance(value, _Unset)
 
 
+def engines_in_replica(server: Server) -> int:
+    return server.data_parallel_size or 1
+
+
+def engine_count(server: Server) -> int:
+    """In the whole fleet, at its largest. Each has `tensor_parallel_size` GPUs."""
+    replicas = server.replicas[1] if isinstance(server.replicas, tuple) else server.replicas or 1
+    return (replicas + (server.prefill_replicas or 0)) * engines_in_replica(server)
+
+
 def names_only_a_config(server: Server) -> bool:
     """A config is enough to simulate a model. vLLM needs the weights too."""
     source = Path(server.source)
@@ -309,6 +359,10 @@ def command_notes(server: Server) -> list[str]:
     notes = []
     if server.quantization not in (None, "fp8") and server.shape:
         notes.append("In the command, name a checkpoint that is already quantised to 4 bits.")
+    if server.router or server.prefill_replicas:
+        notes.append("The command starts one replica. Start each, and a router in front of them.")
+    if server.prefill_replicas:
+        notes.append("Each replica also needs a --kv-transfer-config: see docs/fleets.md.")
     if names_only_a_config(server):
         notes.append(
             f"In the command, replace {MODEL_PLACEHOLDER} with the model's repository, or the "
@@ -367,6 +421,12 @@ def described(server: Server, model: str, weights: str | None) -> str:
         words.append("with speculation")
     if server.one_rank_of > 1:
         words.append(f"(one rank of {server.one_rank_of}, no all-reduce)")
-    if server.replicas:
+    if server.kv_offloading_size:
+        words.append("with KV offloading")
+    if server.prefill_replicas:
+        words.append(f"({server.prefill_replicas} to prefill, {server.replicas or 1} to decode)")
+    if server.router:
+        words.append(f"behind a {server.router.replace('_', '-')} router")
+    if commands.behind_ray(server):
         words.append("behind Ray Serve")
     return " ".join(filter(None, words))

@@ -1,16 +1,19 @@
 """Speculative decoding, as vLLM's --speculative-config states it."""
 
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from numbers import Real
 from typing import Any
 
 from tunelab.errors import SettingsError
+from tunelab.specs.models import ModelShape, model_shape
 from tunelab.specs.values import whole
 
 METHODS = ("ngram", "eagle", "eagle3", "mtp", "draft_model")
 _MOST_DRAFTS = 64
+_RANDOM_DRAFT = re.compile(r"random-weights/([\w.-]+)-eagle")
 _LENGTH, _RATES = "synthetic_acceptance_length", "synthetic_acceptance_rates"
 _READ = ("method", "model", "num_speculative_tokens", _LENGTH, _RATES)
 _IN_THE_ACCEPTANCE = ("rejection_sample_method", "prompt_lookup_min", "prompt_lookup_max")
@@ -36,6 +39,16 @@ class Speculation:
                 '--speculative-config, with the "Mean acceptance length" from your server\'s log.'
             )
         return list(accumulate(self.rates, initial=1.0))
+
+
+def random_draft(model: object) -> ModelShape | None:
+    """`random-weights/NAME-eagle` is one layer of a built-in dense model, as an EAGLE draft is."""
+    if not (named := _RANDOM_DRAFT.fullmatch(str(model))):
+        return None
+    target = model_shape(named[1])
+    if not (target.plain and target.model_type in ("llama", "mistral", "qwen2")):
+        raise SettingsError(f"{target.name} has no random-weight draft. Llama and Qwen2.5 have.")
+    return replace(target, num_hidden_layers=1, groups=())
 
 
 def as_json(config: object) -> str:

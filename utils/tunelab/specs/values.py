@@ -62,6 +62,11 @@ def one_of(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise SettingsError(f"{name} must be one of {listed}, not {value!r}.")
 
 
+def from_toml(setting: Any) -> Any:
+    """A setting as our data files give it. TOML cannot write None, so "default" stands for it."""
+    return None if setting == "default" else setting
+
+
 def user_path(value: object) -> Path:
     """A path as a user typed it, with `~` expanded as a shell would."""
     if not isinstance(value, str | os.PathLike):

@@ -1,0 +1,144 @@
+"""The simulator's error on recorded workloads, and on published disaggregated runs.
+
+    python benchmarks/fleet_error.py [RUNS.csv] [--write]
+
+RUNS.csv is as for published_runs.py. Nothing is fitted here. docs/fleets.md gives the method.
+"""
+
+import argparse
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import pandas as pd
+
+from tunelab import Load, Run, Server, read_runs, simulate
+from tunelab.course.workloads import all_workloads
+from tunelab.paths import DATA
+from tunelab.simulator.cluster import Cluster
+from tunelab.simulator.setups import prepare
+from tunelab.specs.gpus import find_gpu
+
+PAGE = DATA.parent / "docs/fleets.md"
+TIMES = ("output_throughput", "median_tpot_ms", "median_ttft_ms")
+HIT_RATE_TARGET = 5  # points
+CONFIGS = {
+    "moonshotai/Kimi-K2.5": "nvidia--Kimi-K2.5-NVFP4.json",
+    "Qwen/Qwen3-32B": "Qwen--Qwen3-32B-FP8.json",
+}
+ROUNDS = 10  # of requests for each user, as InferenceX sends
+
+
+def recorded_workloads() -> Iterator[dict[str, Any]]:
+    """Each GPU recording of a text workload, or of any other conversation."""
+    names = {each.load: each.name for each in all_workloads() if not each.load.images}
+    for path in sorted((DATA / "recordings").rglob("*.parquet")):
+        run = read_runs(path)[0]
+        if not isinstance(load := run.load, Load) or not find_gpu(run.provenance.hardware or ""):
+            continue
+        name = names.get(load.replace(concurrency=None, rate=None, requests=None))
+        if name or load.turns > 1:
+            yield {"workload": name or "Other conversations", **_errors(run)}
+
+
+def _errors(run: Run) -> dict[str, Any]:
+    about = run.provenance
+    assert run.server and run.load and about.settings and about.hardware
+    version = about.settings.vllm_version
+    ours = simulate(run.server, run.load, gpu=about.hardware, vllm_version=version).summary()
+    real = run.summary()
+    return {
+        "release": version,
+        "recorded": 100 * (real["prefix_cache_hit_rate"] or 0),
+        "simulated": 100 * (ours["prefix_cache_hit_rate"] or 0),
+        **{key: 100 * (ours[key] / real[key] - 1) for key in TIMES},
+    }
+
+
+def workload_table() -> list[str]:
+    rows = pd.DataFrame(recorded_workloads())
+    rows["off"] = (rows.simulated - rows.recorded).abs()
+    groups = {
+        f"{name}, {release}": g for (release, name), g in rows.groupby(["release", "workload"])
+    }
+    lines = [
+        "| Workload | Runs | Highest hit rate | Error (points) | Throughput | TPOT | TTFT |",
+        "|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    for name, each in (groups | {"**All**": rows}).items():
+        times = " | ".join(f"{each[key].median():+.0f}%" for key in TIMES)
+        missed = f" (over {HIT_RATE_TARGET})" if each.off.max() > HIT_RATE_TARGET else ""
+        hits = f"{each.recorded.max():.1f}% | {each.off.max():.1f}{missed}"
+        lines.append(f"| {name} | {len(each)} | {hits} | {times} |")
+    return lines
+
+
+def disaggregated(row: Any, folder: Path) -> tuple[int, float, float]:
+    """Its users, and their mean TPOT and TTFT in milliseconds."""
+    decoder = Server(
+        str(folder / "configs" / CONFIGS[row.model_path]),
+        tensor_parallel_size=int(row.decode_tp_size),
+        enable_expert_parallel=row.decode_moe_ep_size > 1 or None,
+        kv_cache_dtype="fp8" if row.system == "gb200" else None,
+        max_model_len=row.isl + row.osl,
+        max_num_batched_tokens=8192,
+        enable_prefix_caching=False,
+        vllm_version=row.backend_version,
+        replicas=int(row.decode_num_workers),
+        prefill_replicas=int(row.prefill_num_workers),
+    )
+    prefiller = decoder.replace(tensor_parallel_size=int(row.prefill_tp_size))
+    users = int(row.decode_batch_size * row.decode_num_workers)
+    shortest = 0.8 if row.isl % 1024 == 0 else 1  # InferenceX draws lengths from 80% to 100%
+    prompt, reply = ((int(shortest * length), length) for length in (row.isl, row.osl))
+    load = Load(prompt, reply, concurrency=users, requests=ROUNDS * users)
+    decode, prefill = (prepare(each, load, row.system, None) for each in (decoder, prefiller))
+    cluster = Cluster(decode.config, decode.constants, load, prefill_config=prefill.config)
+    cluster.run()
+    calls = cluster.clients.calls
+    tpot = mean((call.ended - call.first_token) / (call.output_tokens - 1) for call in calls)
+    return users, 1000 * tpot, 1000 * mean(call.first_token - call.sent for call in calls)
+
+
+def disaggregated_table(path: Path) -> list[str]:
+    """Without the rows whose attention is data-parallel over shared experts: it is not modelled."""
+    rows = pd.read_csv(path).query("mode == 'disagg' and prefill_attention_dp_size == 1")
+    rows = rows.sort_values(["model_path", "decode_tp_size", "isl", "decode_batch_size"])
+    lines = [
+        "| Disaggregated run | Prefill + decode GPUs | Prompt | Users "
+        "| Published TPOT (ms) | Error | Published TTFT (ms) | Error |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    errors = []
+    for row in rows.itertuples():
+        name = f"{row.model_path.split('/')[1]}, {row.system.removesuffix('_sxm').upper()}"
+        users, tpot, ttft = disaggregated(row, path.parent)
+        errors.append((tpot / row.silicon_tpot_ms - 1, ttft / row.silicon_ttft_ms - 1))
+        lines.append(
+            f"| {name} | {row.prefill_num_workers:.0f} x {row.prefill_tp_size:.0f} + "
+            f"{row.decode_num_workers:.0f} x {row.decode_tp_size:.0f} | {row.isl:,} | {users:,} "
+            f"| {row.silicon_tpot_ms:.1f} | {errors[-1][0]:+.0%} "
+            f"| {row.silicon_ttft_ms:,.0f} | {errors[-1][1]:+.0%} |"
+        )
+    tpot, ttft = pd.DataFrame(errors).abs().median()
+    return [*lines, f"| **Median absolute error** | | | | | {tpot:.0%} | | {ttft:.0%} |"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path, nargs="?")
+    parser.add_argument("--write", action="store_true", help=f"put the tables in {PAGE.name}")
+    asked = parser.parse_args()
+    for lines in (workload_table(), *([disaggregated_table(asked.runs)] if asked.runs else [])):
+        table = "\n".join(lines) + "\n"
+        print(table)
+        if asked.write:
+            heading = re.escape(lines[0].split(" | ")[0])
+            text = re.sub(rf"{heading} \|.*\n(\|.*\n)*", table, PAGE.read_text("utf-8"))
+            PAGE.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""vLLM's API process, between the clients and the engine.
+
+It has one thread, which reads requests and streams tokens in turn. With hundreds of streams it,
+and not the GPU, may be what users wait for.
+"""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from tunelab.simulator.cost import Constants
+from tunelab.simulator.request import Request
+
+
+class Output(NamedTuple):
+    """A token for each of `requests`, in each of `steps` steps that are `period` apart."""
+
+    requests: list[Request]
+    finished: list[Request]
+    steps: int = 1
+    period: float = 0.0
+
+
+class ApiProcess:
+    """Times are seconds. A request is read only once the engine's clock has passed its sending."""
+
+    def __init__(self, constants: Constants) -> None:
+        self._constants = constants
+        self._token_s = constants.api_token_us / 1e6
+        self._unread: deque[tuple[float, Request]] = deque()  # with the time that each was sent
+        self._read: deque[tuple[float, Request]] = deque()  # and that each reaches the engine
+        self._busy_until = 0.0
+
+    def accept(self, request: Request, sent: float) -> None:
+        self._unread.append((sent, request))
+
+    def next_event(self) -> float:
+        """When a request is next there to be read, or next reaches the engine."""
+        sent = self._unread[0][0] if self._unread else math.inf
+        return min(sent, self._read[0][0]) if self._read else sent
+
+    def arrivals(self, now: float) -> list[Request]:
+        """Those that have reached the engine since it last asked."""
+        self._read_until(now)
+        arrived = []
+        while self._read and self._read[0][0] <= now:
+            arrived.append(self._read.popleft()[1])
+        return arrived
+
+    def stream(self, output: Output, ready: float) -> float:
+        """Add to each request's `token_times`, and return when the last token has left.
+
+        `ready` is when the engine hands over the first step's tokens.
+        """
+        self._read_until(ready)
+        requests, _, steps, period = output
+        time, token_s = self._busy_until, self._token_s
+        for _ in range(steps):
+            if time < ready:  # it waits for the engine
+                time = ready
+            for request in requests:
+                time += token_s
+                request.token_times.append(time)
+            ready += period
+        self._busy_until = time
+        return time
+
+    def _read_until(self, now: float) -> None:
+        while self._unread and self._unread[0][0] <= now:
+            sent, request = self._unread.popleft()
+            cost = self._constants
+            reading_ms = cost.api_request_ms + request.num_tokens * cost.api_prompt_token_us / 1e3
+            self._busy_until = max(sent, self._busy_until) + reading_ms / 1e3
+            self._read.append((self._busy_until + cost.transit_ms / 1e3, request))
