@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 VERSION = os.environ.get("STUB_VERSION", "0.9.2")
@@ -34,6 +35,32 @@ def switch(name, default):
 
 def log(text):
     print(f"INFO 12-25 10:00:00 [stub.py:1] {text}", flush=True)
+
+
+def stand_in():
+    """With what a router asks of vLLM, and the counters of offloading. It is slow to import."""
+    from aiohttp import web
+
+    from standin import StandIn, words_of
+
+    class Vllm(StandIn):
+        async def _route(self, request):
+            if request.path == "/health":
+                return web.Response()
+            if request.path == "/tokenize" and MODE != "no_tokenize":
+                words = " ".join(map(words_of, (await request.json())["messages"])).split()
+                tokens = [zlib.crc32(word.encode()) % 30_000 for word in words]
+                return web.json_response({"tokens": tokens, "count": len(tokens)})
+            return await super()._route(request)
+
+        def _metrics_page(self):
+            page, lacked = super()._metrics_page(), self._queries - self._hits
+            if "--kv-offloading-size" in sys.argv:
+                page += f"vllm:external_prefix_cache_queries_total {lacked}\n"
+                page += f"vllm:external_prefix_cache_hits_total {lacked / 4}\n"
+            return page
+
+    return Vllm
 
 
 def serve():
@@ -65,9 +92,7 @@ def serve():
         f"chunked_prefill_enabled={chunked}"
     )
     log("GPU KV cache size: 10,000 tokens")
-    from standin import StandIn
-
-    StandIn(
+    stand_in()(
         model="someone-else" if MODE == "other_model" else sys.argv[2],
         port=int(value("--port", 0)),
         first_s=float(os.environ.get("STUB_FIRST_S", 0)),

@@ -33,7 +33,11 @@ EXPECTED = {
         r"processes before: \[\d+, \d+.*\]\nprocesses after:  \[\]",
     ],
     "03": [r"V0 +1 .* measured", r"V1 +1 .* measured", r"V1 / V0 +1 +\d"],
-    "05": [r"Chunking off .* measured", r"max_num_batched_tokens=32 .* measured"],
+    "05": [
+        r"The recordings are shown instead",
+        r"Chunking off .* measured",
+        r"max_num_batched_tokens=64 .* measured",
+    ],
     "06": [r"TP=1: '.+'\nTP=2: '.+'\nThe answers agree", r"The recordings are shown instead"],
 }
 
@@ -46,6 +50,11 @@ def carrying(mark):
             if process.environ().get("LIVE_TEST_MARK") == mark:
                 found.append(process.cmdline())
     return found
+
+
+def command(*words):
+    """In an interpreter of its own: the parent of the forks would outlive the test, marked."""
+    return tunelab(*words, env=os.environ)
 
 
 @pytest.fixture(autouse=True)
@@ -79,12 +88,14 @@ def test_a_lesson_runs_live(number, tmp_path):
         assert re.search(pattern, text), pattern
     # A CPU cannot run lesson 06's rank shares, so from there on it shows the recordings.
     live_part = text.partition("Rank shares and quantised weights need a GPU")[0]
+    if number == "05":  # V1 of 0.9.2 cannot turn chunking off, so the first server is a recording
+        live_part = text[text.index("--max-num-batched-tokens 2048") :]
     assert "requests failed" not in text and "recorded" not in live_part
     assert number == "01" or "<Figure" in text
 
 
 def test_a_measured_search_tries_real_servers():
-    answer = tunelab(
+    answer = command(
         *("tune", "--target", "live", "--model", "smollm2-135m", "--vllm-version", "0.9.2"),
         *("--max-model-len", 512, "--max-num-seqs", 8, "--max-num-batched-tokens", 256),
         *("--kv-cache-dtype", "auto", "--ttft-ms", 60_000, "--json"),
@@ -107,7 +118,7 @@ def test_vllm_and_llama_cpp_serve_one_model_and_are_compared():
                 route.create(model=link.model, **ask).choices[0].text
                 for route in (theirs, link.client.completions)
             }
-            done = tunelab(
+            done = command(
                 *("compare", other.url, link.client.base_url, "--users", "1,2", "--json"),
                 *("--input-tokens", 32, "--output-tokens", 8, "--ttft-ms", 60_000),
             )
@@ -179,8 +190,8 @@ def owners_cluster(monkeypatch):
     with tempfile.TemporaryDirectory(prefix="ray") as folder:
         home, port = Path(folder), Port(None)
         python = str(find_engine("cpu", "0.9.2").python)
-        command = [python, "-c", OWNERS_CLUSTER, folder, port.flags[-1]]
-        head = Guarded(command, os.environ | private_ray(home, os.environ), home / "log")
+        words = [python, "-c", OWNERS_CLUSTER, folder, port.flags[-1]]
+        head = Guarded(words, os.environ | private_ray(home, os.environ), home / "log")
 
         def state():
             return [[], *map(str.split, re.findall(r"^AT (.+)\n", head.output(), re.M))][-1]

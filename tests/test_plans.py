@@ -88,7 +88,7 @@ def test_a_given_length_that_nearly_fills_the_cache_gets_a_warning():
     two = LARGE.replace(tensor_parallel_size=2)
     room = plan(two, gpu="h100").options[0].kv_cache_tokens
     [option] = plan(two.replace(max_model_len=room - 100), gpu="h100").options
-    assert any("may not start" in warning for warning in option.warnings)
+    assert any("will not start" in warning for warning in option.warnings)
 
 
 def test_a_window_makes_a_long_request_cheaper_than_its_tokens():

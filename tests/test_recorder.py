@@ -5,7 +5,7 @@ import pytest
 
 from helpers import alive, tunelab
 from test_released import RECORDINGS
-from tunelab import Lab, Load, Server, read_runs
+from tunelab import Lab, Load, Server
 from tunelab.cli.course import asked_by
 from tunelab.course import recorder
 from tunelab.course.lessons import find_lessons
@@ -108,10 +108,9 @@ def test_a_lesson_lacks_no_recording(lesson):
     assert recorder.missing(sweeps_of(lesson), SHIPPED) == {}
 
 
-def test_every_recording_is_whole_and_says_where_it_came_from():
-    runs = [run for path in SHIPPED.files() if path.suffix == ".parquet" for run in read_runs(path)]
-    assert len(runs) > 100
-    for run in runs:
+def test_every_recording_is_whole_and_says_where_it_came_from(recorded_runs):
+    assert len(recorded_runs) > 100
+    for run in recorded_runs:
         about, on_cpu = run.provenance, not run.server or device_for(run.server) == "cpu"
         assert about.origin == "recorded"
         assert about.settings.engine == run.server.engine if about.settings else about.build

@@ -13,7 +13,6 @@ from standin import event
 from tunelab import Goal, Load, Runs, Server, read_runs, simulate
 from tunelab.client.pool import Pool
 from tunelab.client.stream import RawReply
-from tunelab.paths import DATA
 from tunelab.results.comparison import Comparison
 from tunelab.results.delivery import delivery_cautions, pace_is_hidden
 from tunelab.results.run import ClientHealth
@@ -191,9 +190,8 @@ def test_bursts_with_another_cause_are_no_buffer(measured):
     assert not pace_is_hidden(replace(late, client=ClientHealth(0.35, 0.35)))
 
 
-def test_no_recording_or_simulation_raises_a_false_alarm():
-    runs = [run for file in (DATA / "recordings").rglob("*.parquet") for run in read_runs(file)]
-    runs.append(simulate(Server("gpt2"), Load(64, 32, concurrency=4)))
+def test_no_recording_or_simulation_raises_a_false_alarm(recorded_runs):
+    runs = [*recorded_runs, simulate(Server("gpt2"), Load(64, 32, concurrency=4))]
     assert len(runs) > 400
     warnings = {warning for run in runs for warning in delivery_cautions(run)}
     assert [warning for warning in warnings if "ITL is per chunk" not in warning] == []

@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from tunelab.errors import SettingsError
 from tunelab.releases import commands
 from tunelab.releases.flags import json_or_text, read_flags
 from tunelab.specs.load import bounds
@@ -19,6 +20,8 @@ _V0_SEQS, _V1_SEQS = 256, 128
 
 def llm_config(server: Server, *, accelerator_type: str | None = None) -> dict[str, Any]:
     """The arguments of `ray.serve.llm.LLMConfig`."""
+    if server.router or server.prefill_replicas:
+        raise SettingsError("This writes Ray Serve's defaults, with no router or prefill_replicas.")
     release = commands.release_for(server)
     source, *flags = commands.arguments(server, release)
     fewest, most = bounds(server.replicas or 1)

@@ -27,6 +27,9 @@ def install(
     llama_cpp: Annotated[
         bool, typer.Option("--llama-cpp", help="Add llama.cpp's CPU server, for lesson 12.")
     ] = False,
+    router: Annotated[
+        bool, typer.Option("--router", help="Add vllm-router, for servers with a router.")
+    ] = False,
 ) -> None:
     """Install a pinned vLLM into an environment of its own."""
     from tunelab.launch import compatibility, installer
@@ -50,6 +53,8 @@ def install(
         print(f"vLLM {release.version} is ready: {engine.executable}", *release.notes, sep="\n")
     if llama_cpp:
         installer.add_llama_cpp()
+    if router:
+        installer.add_router()
 
 
 @app.command("list")

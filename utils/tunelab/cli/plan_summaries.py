@@ -1,25 +1,70 @@
 """A plan, as `plan` prints it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from tunelab.cli.summaries import printable
-from tunelab.tuner.plans import Plan
+from tunelab.tuner.fleets import Fleet, FleetPlan, rate_text
+from tunelab.tuner.limits import NAMES
+from tunelab.tuner.placements import Option, Plan
 
 _REASONS_SHOWN = 3
 
 
-def plan_as_json(plan: Plan) -> dict[str, Any]:
-    return {"origin": "simulated", **asdict(plan)}
+def plan_as_json(plan: Plan | FleetPlan) -> dict[str, Any]:
+    if isinstance(plan, Plan):
+        return {"origin": "simulated", **asdict(plan)}
+    return {"origin": "simulated", **vars(plan)} | {
+        "load": repr(plan.load),
+        "goal": asdict(plan.goal),
+        "options": [option.figures() for option in plan.options],
+        "shortfalls": [asdict(each) | {"reason": str(each)} for each in plan.shortfalls],
+        "refusals": [asdict(each) for each in plan.refusals],
+    }
 
 
-def plan_as_text(plan: Plan) -> str:
-    parts = [plan.headline().splitlines(), _grid(plan), _refusals(plan), _warnings(plan)]
+def plan_as_text(plan: Plan | FleetPlan) -> str:
+    body = [_grid(plan)] if isinstance(plan, Plan) else _fleets(plan)
+    parts = [plan.headline().splitlines(), *body, _refusals(plan), _warnings(plan)]
     parts.append(plan.verdict().splitlines())
     return "\n\n".join(printable(lines) for lines in parts if lines)
+
+
+def _fleets(plan: FleetPlan) -> list[list[str]]:
+    """A table of the options, how to run each, and the cards that have none."""
+    shortfalls = [str(each) for each in plan.shortfalls]
+    if not plan.options:
+        return [shortfalls]
+    numbers = range(1, len(plan.options) + 1)
+    table = pd.DataFrame(map(_fleet_row, plan.options), index=numbers).to_string().splitlines()
+    key = [
+        f"Latencies are in ms, for {100 * plan.share:g}% of requests. Rates are requests/s.",
+        "With error: the GPUs that it takes if real servers are that much slower.",
+    ]
+    if plan.options[0].cost_per_hour:
+        key.append("Per million: of output tokens, at this traffic.")
+    how = []
+    for number, option in zip(numbers, plan.options, strict=True):
+        router = f", behind a {option.router.replace('_', '-')} router" if option.router else ""
+        how += [f"{number}. {option.split}{router}:", f"   {option.command}"]
+    return [[*table, *key], how, shortfalls]
+
+
+def _fleet_row(option: Fleet) -> dict[str, str]:
+    row = {"GPUs": f"{option.gpus:,} x {option.gpu}"}
+    if option.cost_per_hour:
+        row["Per hour"] = f"{option.cost_per_hour:,.2f}"
+        row["Per million"] = f"{option.cost_per_million:,.3f}"
+    row |= {NAMES[name]: f"{ms:,.0f}" for name, ms in option.latency_ms.items()}
+    return row | {
+        "Highest rate": rate_text(option.highest_rate),
+        "Limit": option.limit or "-",
+        "With error": f"{option.gpus_with_error or 'none'} at {option.error:.0%}",
+    }
 
 
 def _grid(plan: Plan) -> list[str]:
@@ -43,7 +88,7 @@ def _grid(plan: Plan) -> list[str]:
     return lines
 
 
-def _refusals(plan: Plan) -> list[str]:
+def _refusals(plan: Plan | FleetPlan) -> list[str]:
     shown, others = plan.refusals[:_REASONS_SHOWN], plan.refusals[_REASONS_SHOWN:]
     lines = [f"Not on {each.gpus} x {each.gpu}: {each.reason}" for each in shown]
     if others:
@@ -51,13 +96,16 @@ def _refusals(plan: Plan) -> list[str]:
     return lines
 
 
-def _warnings(plan: Plan) -> list[str]:
+def _warnings(plan: Plan | FleetPlan) -> list[str]:
     """Each once, with the options that it is about."""
     places = defaultdict(list)
-    for option in plan.options:
+    options: Sequence[Option | Fleet] = plan.options
+    for number, option in enumerate(options, 1):
+        name = f"{option.gpus} x {option.gpu}" if isinstance(plan, Plan) else f"option {number}"
         for warning in option.warnings:
-            places[warning].append(f"{option.gpus} x {option.gpu}")
-    return [
-        *(f"Warning: {warning}" for warning in plan.warnings),
-        *(f"Warning for {', '.join(names)}: {warning}" for warning, names in places.items()),
-    ]
+            places[warning].append(name)
+    lines = [f"Warning: {warning}" for warning in plan.warnings]
+    for warning, names in places.items():
+        is_of_all = isinstance(plan, FleetPlan) and len(names) == len(options)
+        lines.append(f"Warning{'' if is_of_all else ' for ' + ', '.join(names)}: {warning}")
+    return lines

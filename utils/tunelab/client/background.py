@@ -1,12 +1,11 @@
 """Blocking calls into async code that work alike in a script and in Jupyter's running loop."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
-
-import uvloop
 
 from tunelab.errors import OutOfTimeError
 
@@ -23,9 +22,10 @@ def run_blocking(
 
     An interrupt cancels the work and waits for it, so that its connections are closed.
     """
-    loop = uvloop.new_event_loop()
-    task = loop.create_task(work)
     with ThreadPoolExecutor(1, thread_name_prefix="tunelab-client") as pool:
+        # Made in the main thread, a loop of Windows would take over that thread's signals.
+        loop = pool.submit(_new_loop).result()
+        task = loop.create_task(work)
         finished = pool.submit(loop.run_until_complete, asyncio.wait([task]))
         try:
             while not wait([finished], _POLL_S).done:
@@ -36,3 +36,11 @@ def run_blocking(
             loop.call_soon_threadsafe(task.cancel)
             pool.submit(loop.close)
     return task.result()
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":  # it has no uvloop, and Jupyter's choice stops at 512 sockets
+        return asyncio.ProactorEventLoop()
+    import uvloop
+
+    return uvloop.new_event_loop()

@@ -1,6 +1,6 @@
 """The limit on open files, which caps how many connections a process can hold."""
 
-import resource
+import sys
 from contextlib import suppress
 
 from tunelab.errors import SettingsError
@@ -11,6 +11,10 @@ _PLENTY = 65_536
 
 def raise_descriptor_limit(wanted: int = _PLENTY) -> int:
     """Raise the soft limit on open files toward the hard one, and return it."""
+    if sys.platform == "win32":  # it sets no such limit on sockets
+        return wanted
+    import resource
+
     soft, hard = (
         wanted if limit == resource.RLIM_INFINITY else limit
         for limit in resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -11,7 +11,7 @@ from tunelab.observe.metrics import parse_metrics
 from tunelab.results.run import ClientHealth
 from tunelab.specs.schedule import SAMPLE_EVERY_S
 
-Probe = Callable[[], dict[str, float]]
+Probe = Callable[[], dict[str, float]] | tuple[str, ...]  # or replicas' URLs, to be added up
 _SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _TICK_S = 0.01
 _LATE_S = 0.02  # a tick later than this is a stall, not scheduling noise
@@ -21,7 +21,8 @@ class MetricsSampler:
     """A server with no /metrics leaves an empty table."""
 
     def __init__(self, session: aiohttp.ClientSession, base: str, probe: Probe | None) -> None:
-        self._session, self._url, self._probe = session, f"{base}/metrics", probe
+        self._session, self._probe = session, probe if callable(probe) else None
+        self._urls = [f"{url}/metrics" for url in (probe if isinstance(probe, tuple) else [base])]
         self._samples: list[tuple[float, dict[str, float]]] = []
         self._available = True
 
@@ -31,7 +32,7 @@ class MetricsSampler:
         if self._probe or not self._available:
             return
         try:
-            page = await self._scrape()
+            page = "\n".join([await self._scrape(place) for place in range(len(self._urls))])
             row = parse_metrics(page)
         except (aiohttp.ClientError, TimeoutError, ValueError):
             page, row = "", {}
@@ -52,14 +53,16 @@ class MetricsSampler:
             return table if table.kv_cache_usage.any() else table.drop(columns="kv_cache_usage")
         return table
 
-    async def _scrape(self) -> str:
-        asking = self._session.get(self._url, timeout=_SCRAPE_TIMEOUT, allow_redirects=False)
+    async def _scrape(self, place: int) -> str:
+        url = self._urls[place]
+        asking = self._session.get(url, timeout=_SCRAPE_TIMEOUT, allow_redirects=False)
         async with asking as response:
+            response.raise_for_status()
             page = await response.text(errors="replace")
         moved = response.headers.get("Location", "").endswith("/metrics/")
-        if moved and not self._url.endswith("/"):  # FastAPI mounts the page there
-            self._url += "/"
-            return await self._scrape()
+        if moved and not url.endswith("/"):  # FastAPI mounts the page there
+            self._urls[place] += "/"
+            return await self._scrape(place)
         return page
 
 

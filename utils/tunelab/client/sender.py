@@ -19,7 +19,12 @@ from tunelab.specs.schedule import Planned, plan, plan_warmup
 
 _ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
 _REFUSED = (400, 422, 500)  # Ray 2.48's LLM API answers token ids with 500
-_PLAIN_READS = 300_000  # about 100 MB; later replies wait for their parsing compressed
+_PLAIN_READS = 300_000  # about 100 MB; later replies are kept compressed until they are parsed
+
+
+async def _sleep_until(time: float) -> None:
+    while (left := time - perf_counter()) > 0:  # timers round to a millisecond
+        await asyncio.sleep(left)
 
 
 class Sender:
@@ -85,16 +90,16 @@ class Sender:
                 on_done()
                 if (index := index + 1) == len(self._plan) or not self._plan[index].follows:
                     break
-                self._ready[index] = raw.ended
+                self._ready[index] = raw.ended + self._load.think_time
                 body = with_history(self._bodies[index], body, text_of(raw))
+                await _sleep_until(self._ready[index])
             free.put_nowait(raw.ended)
 
         async with asyncio.TaskGroup() as group:
             for index in range(0, len(self._plan), self._load.turns):
                 planned = self._plan[index]
                 due = start + (self._load.delay if planned.at_s is None else planned.at_s)
-                while (left := due - perf_counter()) > 0:  # timers round to a millisecond
-                    await asyncio.sleep(left)
+                await _sleep_until(due)
                 self._ready[index] = max(due, await free.get())
                 group.create_task(converse(index))
                 await asyncio.sleep(0)  # lets this request leave before the next one's clock starts

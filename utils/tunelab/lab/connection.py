@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tunelab.client.endpoint import Endpoint
 from tunelab.lab.experiments import ApiCall
 from tunelab.results.exchange import Exchange
 from tunelab.results.provenance import Provenance
@@ -16,6 +15,8 @@ from tunelab.specs.server import Server
 
 if TYPE_CHECKING:
     import openai
+
+    from tunelab.client.endpoint import Endpoint
 
 _NO_KEY = "EMPTY"  # the client insists on a key even where the server does not
 
@@ -40,7 +41,7 @@ class Connection:
         return f"<Connection [{self.provenance}]>"
 
 
-def connect(endpoint: Endpoint, model: str, provenance: Provenance) -> Connection:
+def connect(endpoint: "Endpoint", model: str, provenance: Provenance) -> Connection:
     import openai  # slow to import, and few cells need it
 
     http_client = openai.DefaultHttpxClient(

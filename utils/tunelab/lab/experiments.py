@@ -30,6 +30,7 @@ class Measurement:
 
     With `beside_llama_cpp`, each repeat is a round in which llama.cpp gets the same requests.
     `kill_after` is the seconds from when all of Ray's replicas run until one is killed.
+    With `transcript`, the server's own log and /metrics are kept beside its one run.
     """
 
     server: Server
@@ -39,6 +40,7 @@ class Measurement:
     beside_llama_cpp: bool = False
     kill_after: float | None = None
     gpu: str | None = None
+    transcript: bool = False
 
     @property
     def count(self) -> int:
@@ -77,7 +79,8 @@ def identity(experiment: Experiment) -> dict[str, Any]:
     }
     if isinstance(experiment, Measurement):
         facts |= {"load": load_to_dict(experiment.load, defaults=False), "fresh": experiment.fresh}
-        facts |= {k: v for k in ("beside_llama_cpp", "kill_after") if (v := getattr(experiment, k))}
+        rare = ("beside_llama_cpp", "kill_after", "transcript")
+        facts |= {name: value for name in rare if (value := getattr(experiment, name))}
     elif isinstance(experiment, ApiCall):
         facts |= {"route": experiment.route, "body": json.loads(experiment.body)}
     elif experiment.shared:

@@ -1,7 +1,7 @@
 """This machine's one running server, replaced when an experiment needs another."""
 
 import atexit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from tunelab.client.rounds import Side, rounds
 from tunelab.client.runner import measure
 from tunelab.errors import EngineError, SettingsError
 from tunelab.lab.experiments import Measurement
-from tunelab.launch import replicas, request_fields
+from tunelab.launch import replicas, request_fields, router
 from tunelab.launch.compatibility import obstacle
 from tunelab.launch.engines import Engine, find_engine, usable_engines
 from tunelab.launch.llama_cpp import LlamaCpp
@@ -63,6 +63,8 @@ class Host:
             raise SettingsError(reason)
         adapted = adapt(server.replace(label=None), self.machine, engine.release)
         commands.arguments(adapted, engine.release)
+        if adapted.router:
+            return router.adapt(adapted, self.machine)
         if adapted.replicas:
             return replicas.adapt(adapted, engine, self.machine, self._ray_address)
         return adapted
@@ -102,8 +104,10 @@ class Host:
         """Beside whatever is running. The caller stops it, or has it adopted."""
         adapted, engine = self.check(server), self.engine_for(server)
         print(f"Starting {adapted.command(engine.release.version)}", flush=True)
-        ray = partial(replicas.RayServing, address=self._ray_address)
-        return (ray if adapted.replicas else Serving)(
+        kind: Callable[..., Serving] = router.RoutedServing if adapted.router else Serving
+        if commands.behind_ray(adapted):
+            kind = partial(replicas.RayServing, address=self._ray_address)
+        return kind(
             adapted,
             engine,
             self.machine,
@@ -141,6 +145,7 @@ class Host:
                 check=serving.check_workers,
                 probe=serving.probe(experiment.kill_after),
             )
+            serving.check_run()
             previous = serving
             yield _made_by(serving, run, serving.launch.settings.engine.upper())
 

@@ -55,4 +55,5 @@ def _can_simulate(experiment: Measurement) -> bool:
     """Not a cold start, a cache left by an earlier run, or a model that is recorded on a CPU."""
     reused = any(part.reuse_prompts for part in parts_of(experiment.load).values())
     special = experiment.fresh or reused or experiment.beside_llama_cpp
-    return not special and device_for(experiment.server) == "gpu"
+    kills = experiment.kill_after is not None
+    return not (special or kills) and device_for(experiment.server) == "gpu"

@@ -1,12 +1,15 @@
 """One recording on disk: a start-up log or a reply as JSON, or a load's runs as Parquet."""
 
+import gzip
 import json
 import tomllib
+import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from tunelab.errors import FileError
+from tunelab.lab.transcripts import Transcript
 from tunelab.results.exchange import Exchange
 from tunelab.results.files import FORMAT_VERSION, check_format, replacing
 from tunelab.results.launch import Launch
@@ -14,7 +17,7 @@ from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
 from tunelab.results.storage import read_header, write_runs
 
-Result = Launch | Exchange | list[Run]
+Result = Launch | Exchange | list[Run] | tuple[Run, Transcript]
 
 
 def header(path: Path) -> dict[str, Any]:
@@ -32,6 +35,12 @@ def header(path: Path) -> dict[str, Any]:
 
 
 def write(path: Path, result: Result, about: dict[str, Any]) -> None:
+    if isinstance(result, tuple):  # the transcript first, so that no run is found without it
+        run, transcript = result
+        with replacing(_transcript_path(path)) as scratch:
+            text = json.dumps({"format": FORMAT_VERSION, **asdict(transcript)})
+            scratch.write_bytes(gzip.compress(text.encode(), mtime=0))
+        result = [run]
     if isinstance(result, list):
         runs = [replace(run, provenance=_recorded(run.provenance)) for run in result]
         write_runs(path, runs, about | {"repeats": len(runs)})
@@ -40,6 +49,20 @@ def write(path: Path, result: Result, about: dict[str, Any]) -> None:
     with replacing(path) as scratch:
         text = json.dumps({"format": FORMAT_VERSION, **about, **fields}, indent=1)
         scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_transcript(measurement: Path) -> Transcript:
+    path = _transcript_path(measurement)
+    try:
+        saved = json.loads(gzip.decompress(path.read_bytes()))
+        check_format(path, saved["format"])
+        return Transcript(tuple(saved["log"]), saved["scrape_before"], saved["scrape_after"])
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError) as error:
+        raise FileError(f"{path} is missing, cut off or damaged: {error}") from None
+
+
+def _transcript_path(measurement: Path) -> Path:
+    return measurement.with_name(f"{measurement.stem.replace('measurement', 'transcript')}.json.gz")
 
 
 def completed(about: Provenance, folder: Path) -> Provenance:

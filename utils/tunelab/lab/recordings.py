@@ -21,6 +21,7 @@ from tunelab.lab.experiments import (
 from tunelab.lab.near_misses import nearest
 from tunelab.lab.recording_files import Result, completed, header
 from tunelab.lab.shelves import Shelf, read_shelves
+from tunelab.lab.transcripts import Transcript
 from tunelab.releases.commands import names_no_release, needs_current
 from tunelab.releases.release import Release
 from tunelab.releases.table import CURRENT, DEFAULT_VERSION
@@ -115,6 +116,9 @@ class Recordings:
             for run in runs[: experiment.count]
         ]
 
+    def transcript(self, experiment: Measurement) -> Transcript:
+        return recording_files.read_transcript(self._existing(experiment))
+
     def save(self, experiment: Experiment, result: Result, started: Provenance) -> None:
         """`started` is that of the server, which says on which shelf the result belongs."""
         assert started.settings and started.hardware
@@ -150,10 +154,11 @@ class Recordings:
         shelves = [
             shelf
             for shelf in self.shelves
-            if (shelf.release, shelf.server.shape or shelf.server.model) == (release, model)
-            and gpu in (None, shelf.hardware)
-            and shelf.settings == shelf.resolved(server)
+            if (shelf.release, shelf.model) == (release, model) and gpu in (None, shelf.hardware)
         ]
+        one_of_each_gpu = {shelf.hardware: shelf for shelf in shelves}
+        wanted = {hardware: shelf.resolved(server) for hardware, shelf in one_of_each_gpu.items()}
+        shelves = [shelf for shelf in shelves if shelf.settings == wanted[shelf.hardware]]
         if isinstance(experiment, ApiCall):  # a flag that leaves speed alone may change the text
             shelves = [shelf for shelf in shelves if shelf.server.extra_args == server.extra_args]
         spelled, named = server.replace(label=None, vllm_version=None), bool(server.vllm_version)
@@ -181,7 +186,7 @@ class Recordings:
             gpu = shelf.hardware if with_gpu else None
             for path in sorted(shelf.folder.glob(f"{kind}-*")):
                 facts = header(path)["experiment"]
-                if not facts.get("shared"):
+                if not (facts.get("shared") or facts.get("transcript")):
                     yield facts | {"vllm_version": shelf.release.version, "gpu": gpu}
 
     def _existing(self, experiment: Experiment) -> Path:

@@ -1,8 +1,9 @@
 """The index of a folder of recordings. A shelf holds one server's, on one GPU and release."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tunelab.specs.server import Server
 from tunelab.specs.values import non_default
 
 _UNKNOWN_GPU_GIB = 0  # so it gets a small card's limits, in what is asked and what is stored alike
+_KEPT_HEADERS = 8192
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Shelf:
     hardware: str  # one GPU's name, or the CPU's
     release: Release
     by_default: bool  # it was recorded for a server that named no release
+
+    @cached_property
+    def model(self) -> object:
+        """Its shape, if that is known, as one model has several names."""
+        return self.server.shape or self.server.model
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -56,7 +63,7 @@ class Shelf:
         """The file for this `identity`, whichever way its server and load were spelled."""
         wanted = _without_spelling(facts)
         for path in sorted(self.folder.glob(f"{facts['kind']}-*")):
-            if _without_spelling(header(path)["experiment"]) == wanted:
+            if _stored_identity(path, _stamp(path)) == wanted:
                 return path
         return None
 
@@ -83,6 +90,20 @@ def _shelf(start: Path, top: Path) -> Shelf:
         raise FileError(f"{start} is not a recording, or is damaged: {error!r}") from None
 
 
+@lru_cache(_KEPT_HEADERS)
+def _stored_identity(path: Path, stamp: object) -> dict[str, Any]:
+    """A header is read once for each `stamp` of its file."""
+    return _without_spelling(header(path)["experiment"])
+
+
+def _stamp(path: Path) -> object:
+    """It changes when the file does."""
+    with suppress(OSError):  # which `header` reports
+        status = path.stat()
+        return status.st_ino, status.st_ctime_ns, status.st_size
+    return None
+
+
 def _without_spelling(facts: dict[str, Any]) -> dict[str, Any]:
     plain = {name: value for name, value in facts.items() if name != "server"}
     if "load" in facts:
@@ -92,7 +113,8 @@ def _without_spelling(facts: dict[str, Any]) -> dict[str, Any]:
 
 def _plain_load(fields: dict[str, Any]) -> str:
     if "trace" not in fields:
-        load = Load(**fields)
+        # A schema has no bearing on the count, and its checker takes a second to import.
+        load = Load(**{name: value for name, value in fields.items() if name != "json_schema"})
         fields = fields | {"requests": load.count}
         for name in ("input_tokens", "output_tokens"):
             fields[name] = fields[name] if isinstance(fields[name], list) else [fields[name]] * 2

@@ -35,6 +35,8 @@ class Simulated(Target):
         raise SettingsError("The simulator does not model llama.cpp.")
 
     def runs(self, experiment: Measurement) -> Iterator[Run]:
+        if experiment.kill_after is not None:
+            raise SettingsError("The simulator does not model the loss of a replica.")
         yield simulate(
             experiment.server, experiment.load, gpu=self._gpu, vllm_version=self._version
         )

@@ -112,7 +112,7 @@ def _for_cpu(server: Server, release: Release) -> Fitted:
         raise SettingsError("Rank shares and quantised weights need a GPU, and there is none here.")
     if server.kv_cache_dtype not in (None, "auto"):
         raise SettingsError("An fp8 KV cache needs a GPU, and there is none here.")
-    if server.replicas:
+    if commands.behind_ray(server):
         raise SettingsError(
             f"Ray's LLM API needs a GPU, and there is none here. Replicas of {CPU_MODEL} run "
             "without it."

@@ -37,7 +37,7 @@ def runnable(releases: list[Release], machine: Machine) -> list[Release]:
     """Those that this machine can run. Raises, with each reason, if there is none."""
     reasons = {release: obstacle(release, machine) for release in releases}
     if all(reasons.values()):
-        way_out = "Every lesson still runs from recordings (`make lab`)."
+        way_out = "Every lesson still runs from recordings (`tunelab lab`)."
         raise EngineError("\n".join([*map(str, reasons.values()), way_out]))
     return [release for release, reason in reasons.items() if not reason]
 

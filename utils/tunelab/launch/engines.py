@@ -81,7 +81,8 @@ def usable_engines(machine: Machine) -> list[Engine]:
 def engine_on_path(device: str) -> Engine | None:
     if not (executable := shutil.which("vllm")):
         return None
-    answer = subprocess.run([executable, "--version"], capture_output=True, text=True, check=False)
+    command = [executable, "--version"]
+    answer = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
     versions = re.findall(r"^\d+\.\d+\S*$", answer.stdout, re.MULTILINE)
     if answer.returncode or not versions:
         last_words = " ".join(answer.stderr.strip().splitlines()[-1:])

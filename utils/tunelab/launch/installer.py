@@ -1,7 +1,6 @@
 """Installing one vLLM release into an environment of its own."""
 
 import asyncio
-import fcntl
 import hashlib
 import os
 import re
@@ -19,7 +18,7 @@ import psutil
 from tqdm.auto import tqdm
 
 from tunelab.errors import EngineError
-from tunelab.launch import llama_cpp
+from tunelab.launch import llama_cpp, router
 from tunelab.launch.compatibility import obstacle
 from tunelab.launch.engines import FINISHED_MARK, IMPORT_CHECK, RAY_MARK, Engine, environment_dir
 from tunelab.launch.processes import Guarded
@@ -73,12 +72,25 @@ def add_llama_cpp() -> None:
             (home / FINISHED_MARK).write_text(llama_cpp.PACKAGE, encoding="utf-8")
 
 
+def add_router() -> None:
+    with _locked(home := router.home()):
+        if not (home / FINISHED_MARK).exists():
+            shutil.rmtree(home, ignore_errors=True)
+            log, pins = home.parent / f"{home.name}.log", DATA / "engines/vllm-router.txt"
+            _run("Creating the environment", [*_UV, "venv", "-p", _PYTHONS, str(home)], log)
+            pip = [*_UV, "pip", "install", "-p", str(home / "bin/python"), "--no-deps"]
+            _run(f"Installing vllm-router {router.VERSION}", [*pip, "-r", str(pins)], log)
+            log.replace(home / FINISHED_MARK)
+
+
 def _ray_pins(release: Release) -> Path:
     return DATA / "engines" / f"{release.version}-ray.txt"
 
 
 @contextmanager
 def _locked(home: Path) -> Iterator[None]:
+    import fcntl  # Windows lacks it, and must get as far as our refusal
+
     home.parent.mkdir(parents=True, exist_ok=True)
     with (home.parent / f"{home.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a second installer waits, then finds it done
@@ -158,20 +170,24 @@ class _Installer:
         }
 
     def _step(self, title: str, command: list[str], variables: Mapping[str, str] = {}) -> None:
-        """Run a command, showing the time taken and its latest line of output."""
-        process = Guarded(command, {**os.environ, **variables}, self.log)
-        try:
-            with tqdm(desc=title, bar_format="{desc} [{elapsed}] {postfix}", disable=None) as bar:
-                if bar.disable:
-                    tqdm.write(title, sys.stderr)
-                while (status := process.wait(0.5)) is None:
-                    latest = process.output().strip().rpartition("\n")[2]
-                    bar.set_postfix_str(re.sub(r"\s+", " ", latest)[:50])
-        finally:
-            process.stop()
-        if status:
-            tail = "\n".join(process.output().splitlines()[-_LOG_TAIL:])
-            raise EngineError(f"{title} failed. The end of {self.log}:\n{tail}")
+        _run(title, command, self.log, variables)
+
+
+def _run(title: str, command: list[str], log: Path, variables: Mapping[str, str] = {}) -> None:
+    """Run a command, showing the time taken and its latest line of output."""
+    process = Guarded(command, {**os.environ, **variables}, log)
+    try:
+        with tqdm(desc=title, bar_format="{desc} [{elapsed}] {postfix}", disable=None) as bar:
+            if bar.disable:
+                tqdm.write(title, sys.stderr)
+            while (status := process.wait(0.5)) is None:
+                latest = process.output().strip().rpartition("\n")[2]
+                bar.set_postfix_str(re.sub(r"\s+", " ", latest)[:50])
+    finally:
+        process.stop()
+    if status:
+        tail = "\n".join(process.output().splitlines()[-_LOG_TAIL:])
+        raise EngineError(f"{title} failed. The end of {log}:\n{tail}")
 
 
 def _fetch_source(url: str, sha256: str, folder: Path) -> Path:

@@ -36,9 +36,15 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def visible_cards(machine: Machine) -> list[str]:
+    """Its GPUs, as CUDA_VISIBLE_DEVICES names them."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    return named or [str(number) for number in range(len(machine.gpus))]
+
+
 def _cpu_fields() -> dict[str, str]:
     info = Path("/proc/cpuinfo")
-    text = info.read_text() if info.exists() else ""
+    text = info.read_text("utf-8") if info.exists() else ""
     return dict(re.findall(r"^(.+?)\s*: (.+?)\s*$", text, re.MULTILINE))
 
 
@@ -47,7 +53,7 @@ def _gpus() -> tuple[Gpu, ...]:
     if not shutil.which("nvidia-smi"):
         return ()
     command = ["nvidia-smi", _QUERY, "--format=csv,noheader,nounits"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    answer = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
     if answer.returncode:
         return ()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -15,9 +15,10 @@ from tunelab.releases.table import CURRENT, DEFAULT_VERSION, number
 from tunelab.specs.gpus import AMPERE
 from tunelab.specs.hardware import Gpu, Machine
 from tunelab.specs.keys import shown_variable
+from tunelab.specs.layers import Experts
 from tunelab.specs.load import Load, Mix, check_length, parts_of
 from tunelab.specs.models import built_in, find_shape
-from tunelab.specs.server import Server, check_blocks, check_budget
+from tunelab.specs.server import Server, check_blocks, check_budget, engines_in_replica
 
 CPU_BLOCK = 16  # tokens; with the CPU's default of 128, short prefixes never hit
 _ADA = 8.9  # the compute capability from which a card has fp8 arithmetic
@@ -28,6 +29,7 @@ _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCK
 def adapt(server: Server, machine: Machine, release: Release) -> Server:
     """The server with the settings that this hardware needs, or an error if it cannot run."""
     _check_name(server.model)
+    _check_fleet(server)
     _check_architecture(server, release)
     server = _with_defaults_that_start(server, machine, release)
     if server.vllm_version == CURRENT:  # a saved run must name its release for good
@@ -99,6 +101,8 @@ def _for_cpu(server: Server, machine: Machine) -> Server:
         raise SettingsError(
             f"tensor_parallel_size={ranks} needs a core a rank. Use {machine.cores} or less."
         )
+    if server.kv_offloading_size:
+        raise SettingsError("kv_offloading_size moves blocks off a GPU, and there is none here.")
     for name in _GPU_ONLY:
         if getattr(server, name) is not None:
             raise SettingsError(f"{name} would change nothing on a CPU, and there is no GPU here.")
@@ -113,7 +117,14 @@ def _for_gpu(server: Server, machine: Machine, release: Release) -> Server:
             f"tensor_parallel_size={ranks} needs {ranks} GPUs, and this machine has "
             f"{len(machine.gpus)}. Use {len(machine.gpus)} or less, or one_rank_of={ranks}."
         )
-    _check_weights_fit(server, machine, release)
+    engines = engines_in_replica(server)
+    if engines * ranks > len(machine.gpus):
+        raise SettingsError(
+            f"data_parallel_size={engines} needs {engines * ranks} GPUs, and this machine has "
+            f"{len(machine.gpus)}. Use {len(machine.gpus) // ranks} or less, or simulate it."
+        )
+    if not _shares_experts(server):
+        _check_weights_fit(server, machine, release)
     gpu = machine.gpus[0]
     if server.engine == "v1":
         _check_v1_kernels(server, gpu, release)
@@ -124,6 +135,20 @@ def _for_gpu(server: Server, machine: Machine, release: Release) -> Server:
     if server.dtype == "bfloat16":
         raise SettingsError(f'{_below(gpu, AMPERE)}, and has no bfloat16. Use dtype="float16".')
     return server.replace(dtype="float16") if server.dtype in (None, "auto") else server
+
+
+def _check_fleet(server: Server) -> None:
+    if server.prefill_replicas:
+        raise SettingsError(
+            "A server with prefill_replicas can be simulated, and not launched. Start its replicas "
+            "and a router such as vllm-router yourself, and measure the router's URL."
+        )
+
+
+def _shares_experts(server: Server) -> bool:
+    """Data-parallel engines each hold only a part of the experts."""
+    layers = server.shape.layers if server.shape else ()
+    return engines_in_replica(server) > 1 and any(isinstance(each, Experts) for each in layers)
 
 
 def _with_defaults_that_start(server: Server, machine: Machine, release: Release) -> Server:

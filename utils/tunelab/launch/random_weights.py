@@ -34,7 +34,7 @@ _SPLIT_OVER_RANKS = (
 
 
 def write_model_folder(folder: Path, shape: ModelShape, quantization: str | None) -> None:
-    """`shape` is a built-in model's, or one rank's share of it."""
+    """`shape` is a built-in model's, one rank's share of it, or one layer of it."""
     config = _config(shape) | {"torch_dtype": "bfloat16"}
     if shape.quantization and weight_format(quantization) not in (None, shape.quantization):
         raise SettingsError(f"{shape.name} is already {shape.quantization}: name no quantization.")
@@ -77,6 +77,7 @@ def _config(shape: ModelShape) -> dict[str, Any]:
     ranks = whole.num_attention_heads // shape.num_attention_heads
     config |= {name: config[name] // ranks for name in _SPLIT_OVER_RANKS if name in config}
     return config | {
+        "num_hidden_layers": shape.num_hidden_layers,
         "num_attention_heads": shape.num_attention_heads,
         "num_key_value_heads": shape.num_key_value_heads,
         "vocab_size": shape.vocab_size,

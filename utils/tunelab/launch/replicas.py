@@ -15,6 +15,7 @@ import psutil
 from tunelab.errors import EngineError, SettingsError
 from tunelab.launch import ray_app
 from tunelab.launch.engines import FINISHED_MARK, RAY_MARK, Engine
+from tunelab.launch.machine import visible_cards
 from tunelab.launch.serving import Serving
 from tunelab.observe import log
 from tunelab.ray_serve import llm_config
@@ -38,6 +39,11 @@ def adapt(server: Server, engine: Engine, machine: Machine, address: str | None)
         raise SettingsError(
             f'Run this on the cluster\'s head node, with its HOST:PORT or "auto", not {address!r}.'
         )
+    return sharing_cards(server, machine, address)
+
+
+def sharing_cards(server: Server, machine: Machine, address: str | None = None) -> Server:
+    """With a lower gpu_memory_utilization, if this machine has fewer GPUs than replicas."""
     most = bounds(server.replicas or 1)[1]
     if not (address or machine.gpus) and most > machine.cores:
         raise SettingsError(f"Each replica needs a core. Use {machine.cores} replicas or fewer.")
@@ -102,8 +108,7 @@ class RayServing(Serving):
         if (sharing := _on_each_card(self.server, machine, self._address)) > 1:
             # Ray 2.48's LLM API fails on a fraction of a GPU (ray-project/ray#54996), so the
             # cluster is told of each card several times.
-            cards = variables.get("CUDA_VISIBLE_DEVICES", "").split(",")
-            cards = list(filter(None, cards)) or list(map(str, range(len(machine.gpus))))
+            cards = visible_cards(machine)
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards * sharing)
             plan["node"]["num_gpus"] = len(cards) * sharing
         if not machine.gpus:  # such a replica has the limits of `vllm serve`

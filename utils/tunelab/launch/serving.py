@@ -4,12 +4,13 @@ import json
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from threading import Event
 
 from tunelab import offline
 from tunelab.client.descriptors import raise_descriptor_limit
+from tunelab.client.monitors import Probe
 from tunelab.errors import EngineError, OutOfTimeError
 from tunelab.launch import preflight
 from tunelab.launch.engines import Engine
@@ -24,10 +25,11 @@ from tunelab.results.provenance import Provenance
 from tunelab.specs.hardware import Machine
 from tunelab.specs.keys import auth_headers
 from tunelab.specs.server import Server, described
+from tunelab.specs.speculation import random_draft
 
 STARTUP_LIMIT_S = 3600  # a first start may download the weights
 _POLL_S = 0.2
-_NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Serving:
@@ -46,8 +48,12 @@ class Serving:
         build: str | None = None,
         adaptations: tuple[str, ...] = (),
         cancelled: Event | None = None,
+        own: Mapping[str, str] = {},
     ) -> None:
-        """`cancelled` ends a start that is on another thread, which no interrupt reaches."""
+        """`cancelled` ends a start that is on another thread, which no interrupt reaches.
+
+        `own` holds variables that set it apart from other replicas.
+        """
         self._cancelled = cancelled or Event()
         self.server = server = preflight.adapt(server, machine, engine.release)
         arguments = commands.arguments(server, engine.release)
@@ -59,7 +65,8 @@ class Serving:
         self.model = server.source
         self._workers: list[int] = []
         began = time.monotonic()
-        self._process = self._start(engine, machine, arguments)
+        self._process = self._start(engine, machine, arguments, own)
+        self.log = self._process.log
         try:
             self._wait_until_ready(deadline or began + STARTUP_LIMIT_S)
             output = self._process.output()
@@ -87,6 +94,10 @@ class Serving:
     def pids(self) -> list[int]:
         return self._process.pids()
 
+    def output(self) -> str:
+        """All that it has printed so far."""
+        return self._process.output()
+
     def is_alive(self) -> bool:
         return self._process.wait() is None and not self._crashed_worker()
 
@@ -95,7 +106,10 @@ class Serving:
         if pid := self._crashed_worker():
             raise EngineError(f"vLLM's process {pid} crashed. The log: {self._process.log}")
 
-    def probe(self, kill_after: float | None) -> Callable[[], dict[str, float]] | None:
+    def check_run(self) -> None:
+        """Raises if the run that has just ended was not served as it was asked to be."""
+
+    def probe(self, kill_after: float | None) -> Probe | None:
         """What to sample during a run, if not /metrics."""
         return None
 
@@ -103,12 +117,17 @@ class Serving:
         self._process.stop()
         self._port.release()
 
-    def _start(self, engine: Engine, machine: Machine, arguments: list[str]) -> Guarded:
+    def _start(
+        self, engine: Engine, machine: Machine, arguments: list[str], own: Mapping[str, str]
+    ) -> Guarded:
         server, cwd = self.server, None
         if server.random_weights and server.shape:
             cwd = cache_dir()  # so that the command and the log name the folder by a relative path
             write_model_folder(cwd / server.source, server.shape, server.quantization)
-        variables = preflight.variables(server, machine, engine.release)
+            draft = json.loads(str(server.speculative_config or "{}")).get("model")
+            if layer := random_draft(draft):
+                write_model_folder(cwd / draft, layer, None)
+        variables = preflight.variables(server, machine, engine.release) | dict(own)
         raise_descriptor_limit()  # the server inherits it
         command = [*map(str, self._program(engine, machine, variables)), *arguments]
         return Guarded(command, variables, new_log(), cwd, self._scratch)
@@ -143,7 +162,7 @@ class Serving:
 def served_models(url: str) -> list[str] | None:
     request = urllib.request.Request(f"{url}/v1/models", headers=auth_headers())
     try:
-        with _NO_PROXY.open(request, timeout=2) as response:
+        with NO_PROXY.open(request, timeout=2) as response:
             return [model["id"] for model in json.load(response)["data"]]
     except (OSError, ValueError, LookupError):
         return None

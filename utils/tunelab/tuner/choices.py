@@ -1,6 +1,6 @@
 """The settings that a search varies, and the servers that are one change away from another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +8,7 @@ from tunelab.errors import SettingsError, TunelabError
 from tunelab.releases.release import Release
 from tunelab.releases.resolution import V0_CHUNKS_ABOVE, chunks
 from tunelab.specs.model_configs import find_model
-from tunelab.specs.server import Server
+from tunelab.specs.server import Server, engine_count, is_given
 
 CHOICES: dict[str, tuple[Any, ...]] = {  # the likeliest first, for a search that runs out of time
     "max_num_batched_tokens": (1024, 4096, 512, 2048, 256, 8192, 16384),
@@ -17,6 +17,22 @@ CHOICES: dict[str, tuple[Any, ...]] = {  # the likeliest first, for a search tha
     "enable_prefix_caching": (True, False),
 }
 _LARGEST_DEFAULT_SEQS = 1024
+
+
+def gpus_of(server: Server) -> int:
+    """For one copy of it: each of its engines has a GPU for every tensor-parallel rank."""
+    return server.tensor_parallel_size * engine_count(server)
+
+
+def splits(server: Server, sizes: Iterable[int]) -> list[Server]:
+    """The server at each of these tensor-parallel sizes that it can have. A given size is held."""
+    if is_given(server, "tensor_parallel_size"):
+        return [server]
+    found = []
+    for size in sizes:
+        with suppress(SettingsError):
+            found.append(server.replace(tensor_parallel_size=size))
+    return found
 
 
 def neighbours(server: Server, name: str, release: Release) -> Iterator[Server]:

@@ -22,6 +22,25 @@ _OUTLIER = 0.05  # errors past this count linearly, so that one disturbed run ca
 _REACHES = (0.7, 0.7, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1)  # the most that a logarithm moves, by round
 # V0 detokenizes in the engine and fuses no kernels. From V1's values, a fit blames other constants.
 _V0_START = Constants(step_ms=3.5, sequence_us=100, fp8_layer_us=50)
+# Releases after 0.26 start near 0.36.0, which spends far less time outside its large kernels.
+_RECENT_START = Constants(
+    matmul_share=0.69,
+    fp8_matmul_share=0.58,
+    int4_matmul_share=0.75,
+    int4_bandwidth_share=0.65,
+    attention_share=0.68,
+    kernel_layer_us=40,
+    fp8_layer_us=4,
+    step_ms=1,
+    sequence_us=10,
+    piecewise_layer_us=380,
+    prefill_layer_us=750,
+    api_request_ms=1,
+    api_prompt_token_us=0.7,
+    api_token_us=45,
+)
+# The suite's prompts are too short to tell these apart, and long prompts depend on the split.
+_RECENT_PULLS = _HARDER_PULLS | {"matmul_share": 3.0, "attention_share": 3.0}
 
 Point = tuple[Deployment, Load | Mix, Sequence[Run]]
 
@@ -32,8 +51,9 @@ def fit(points: Sequence[Point], *, progress: bool = False) -> Constants:
     A small change moves whole requests from one step to another, so the errors are jagged. Each
     round therefore takes slopes over a wide nudge, and solves the problem as if it were linear.
     """
-    start = np.array(astuple(_V0_START if points[0][0].engine == "v0" else Constants()))
-    pulls = [_HARDER_PULLS.get(field.name, _PULL) for field in fields(Constants)]
+    first, harder = _start_for(points[0][0])
+    start = np.array(astuple(first))
+    pulls = [harder.get(field.name, _PULL) for field in fields(Constants)]
     measured = [np.mean([_figures(run) for run in runs], axis=0) for _, _, runs in points]
 
     def errors(logs: np.ndarray) -> np.ndarray:
@@ -51,6 +71,13 @@ def fit(points: Sequence[Point], *, progress: bool = False) -> Constants:
         tried = [(logs + share * move, errors(logs + share * move)) for share in (1, 0.5, 0.25)]
         logs, here = min([(logs, here), *tried], key=lambda each: np.hypot(each[1], _OUTLIER).sum())
     return Constants(*(float(f"{value:.3g}") for value in start * np.exp(logs)))
+
+
+def _start_for(config: Deployment) -> tuple[Constants, dict[str, float]]:
+    """The values that a fit starts from, and those of them that it is slow to leave."""
+    if config.release.number[:2] > (0, 26):
+        return _RECENT_START, _RECENT_PULLS
+    return _V0_START if config.engine == "v0" else Constants(), _HARDER_PULLS
 
 
 def _best_move(errors: np.ndarray, slopes: np.ndarray, reach: float) -> np.ndarray:

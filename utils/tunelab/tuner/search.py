@@ -1,7 +1,7 @@
 """The search for the settings with the most goodput, whether they are simulated or measured."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,12 +12,12 @@ from tunelab.results.goal import Goal
 from tunelab.results.run import Run
 from tunelab.results.steady_state import burst_cautions, is_paced, steadiness_of
 from tunelab.simulator.calibration import card_for
-from tunelab.simulator.simulation import simulate
-from tunelab.simulator.startup import release_to_simulate, safe_length
-from tunelab.specs.load import Load, Mix, longest_request, parts_of
+from tunelab.simulator.startup import release_to_simulate
+from tunelab.specs.load import Load, Mix, parts_of
 from tunelab.specs.server import Server, is_given
 from tunelab.specs.values import non_default, positive, whole
-from tunelab.tuner.choices import CHOICES, neighbours
+from tunelab.tuner.choices import CHOICES, gpus_of, neighbours, splits
+from tunelab.tuner.margins import simulate_with_margin
 from tunelab.tuner.shares import fleet_over_share, is_sustained, share_of
 from tunelab.tuner.trials import Runner, Trial, Tuning, judge
 
@@ -29,6 +29,8 @@ _LONGER = 4  # times, for the run that checks the best setting
 _SAME_SHARE = 0.05  # of requests in the goal; two runs of one setting differ by this much
 _NEAR = 0.9  # of another goodput
 _PLAINLY_MISSED = 0.5  # of requests in the goal
+_AS_GOOD = 0.99  # of requests in the goal, for fewer GPUs to be worth a word
+_SIZES = ("tensor_parallel_size", "data_parallel_size", "replicas", "prefill_replicas")
 
 
 def tune(
@@ -46,18 +48,37 @@ def tune(
         raise SettingsError(
             f'A search needs a server such as Server("llama-3.1-8b"), and was given {server!r}.'
         )
-    vllm_version = release_to_simulate(server, card_for(str(gpu)), vllm_version).version
-    runner = partial(_simulate_with_margin, gpu=gpu, vllm_version=vllm_version)
-    search = partial(Search, runner, load, goal, gpus, price, vllm_version=vllm_version)
-    tuning = search(seconds=0).climb(server)
+    release = release_to_simulate(server, card_for(str(gpu)), vllm_version)
+    runner = partial(simulate_with_margin, gpu=str(gpu), release=release)
+    search = partial(Search, runner, load, goal, price=price, vllm_version=release.version)
+    tuning, seconds = search(gpus, seconds=0).climb(server), 0.0
     # The best of a short run may owe its place to the run's ending before a queue could form.
     while is_sustained(load) and (seen := tuning.winner.steadiness):
         seconds = max(_LONGER * seen.span_s, 2 * seen.needed_s)
-        longer = search(seconds=seconds).compare([tuning.best]).winner
+        longer = search(gpus, seconds=seconds).compare([tuning.best]).winner
         if _stands(tuning.winner, longer):
             break
-        tuning = search(seconds=seconds).climb(server, _outdone(tuning, longer))
-    return tuning
+        tuning = search(gpus, seconds=seconds).climb(server, _outdone(tuning, longer))
+    spare = _spare_gpus(tuning, partial(search, seconds=seconds))
+    return replace(tuning, notes=(*tuning.notes, *spare))
+
+
+def _spare_gpus(tuning: Tuning, search: Callable[[int], "Search"]) -> Iterator[str]:
+    """Tries the best setting of each split on 1, 2, 4, ... GPUs, until one does as well."""
+    best, gpus = tuning.winner, 1
+    leaders = {gpus_of(trial.server): trial.server for trial in tuning.ranked()[::-1]}
+    while gpus < best.gpus and best.met >= _AS_GOOD:
+        if fitting := [server for size, server in leaders.items() if size <= gpus]:
+            fewer = search(gpus).compare(fitting).winner
+            keeps_up = not (fewer.steadiness and fewer.steadiness.queue_grows)
+            if keeps_up and fewer.met >= _AS_GOOD and fewer.goodput >= _NEAR * best.goodput:
+                yield (
+                    f"`tune` spends every GPU that it is given, and this traffic does not need "
+                    f"{best.gpus}: on {fewer.gpus}, {fewer.met:.0%} of requests are in the goal. "
+                    "`tunelab plan` finds the smallest fleet, with its command."
+                )
+                return
+        gpus *= 2
 
 
 def _stands(trial: Trial, longer: Trial) -> bool:
@@ -78,28 +99,6 @@ def _outdone(tuning: Tuning, longer: Trial) -> set[int]:
     sizes = {trial.server.tensor_parallel_size for trial in tuning.trials}
     near = (trial for trial in tuning.trials if trial.goodput >= _NEAR * longer.goodput)
     return sizes - {trial.server.tensor_parallel_size for trial in (longer, *near)}
-
-
-def _simulate_with_margin(
-    server: Server, load: Load | Mix, *, gpu: str, vllm_version: str | None
-) -> Run:
-    """vLLM does not start if its cache holds less than max_model_len, and ours is an estimate."""
-    run = simulate(server, load, gpu=gpu, vllm_version=vllm_version)
-    settings = run.provenance.settings
-    assert settings and settings.max_model_len and settings.kv_cache_tokens
-    safe = safe_length(settings.kv_cache_tokens)
-    sized_by_a_flag = server.num_gpu_blocks_override or server.kv_cache_memory_bytes
-    if settings.max_model_len <= safe or sized_by_a_flag:
-        return run
-    if not server.max_model_len and max(map(longest_request, parts_of(load).values())) <= safe:
-        run = simulate(server.replace(max_model_len=safe), load, gpu=gpu, vllm_version=vllm_version)
-        note = f"max_model_len={safe} leaves a margin, as the real KV cache may be smaller."
-    else:
-        note = (
-            f"max_model_len={settings.max_model_len} nearly fills the simulated KV cache. If the "
-            f"real one is smaller, vLLM will not start: {safe} leaves a margin."
-        )
-    return replace(run, notes=(*run.notes, note))
 
 
 class Search:
@@ -135,7 +134,7 @@ class Search:
 
     def climb(self, server: Server, outdone: Container[int] = ()) -> Tuning:
         """`outdone` holds tensor-parallel sizes whose settings are not worth varying."""
-        starts = list(self._splits(server))
+        starts = self._splits(server)
         with suppress(OutOfTimeError):
             for start in starts:
                 self._try(start)
@@ -151,20 +150,14 @@ class Search:
                 self._try(server)
         return self._result()
 
-    def _splits(self, server: Server) -> Iterator[Server]:
+    def _splits(self, server: Server) -> list[Server]:
         """Each way to spend the GPUs on tensor parallelism and replicas."""
-        if server.tensor_parallel_size > self._gpus:
+        if gpus_of(server) > self._gpus:
+            sizes = (f"{name}={getattr(server, name)}" for name in _SIZES if is_given(server, name))
             raise SettingsError(
-                f"tensor_parallel_size={server.tensor_parallel_size} needs as many GPUs, and "
-                f"gpus={self._gpus}."
+                f"{' with '.join(sizes)} needs {gpus_of(server)} GPUs, and gpus={self._gpus}."
             )
-        yield server
-        if is_given(server, "tensor_parallel_size"):
-            return
-        for size in (2, 4, 8):
-            if size <= self._gpus:
-                with suppress(SettingsError):
-                    yield server.replace(tensor_parallel_size=size)
+        return [each for each in splits(server, (1, 2, 4, 8)) if gpus_of(each) <= self._gpus]
 
     def _climb_from(self, start: Server) -> None:
         free = [name for name in CHOICES if not is_given(start, name)]
@@ -194,7 +187,7 @@ class Search:
 
     def _run(self, server: Server) -> Trial:
         """Replicas share nothing, so one of them is run, on its share of the traffic."""
-        replicas = self._gpus // server.tensor_parallel_size
+        replicas = self._gpus // gpus_of(server)
         share = share_of(self._load, replicas, self._seconds)
         run = self._runner(server, share)
         if not (self._best or self._at_steady_state):  # decided once, so that trials compare

@@ -9,13 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from tunelab.results.goal import Goal
+from tunelab.results.goal import Goal, latencies_of, within
 from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
 from tunelab.results.steady_state import Steadiness, steadiness_of
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.server import Server
 from tunelab.specs.values import non_default
+from tunelab.tuner.choices import gpus_of
 from tunelab.tuner.shares import is_sustained
 
 Runner = Callable[[Server, Load | Mix], Run]
@@ -42,6 +43,10 @@ class Trial:
     warnings: tuple[str, ...]
     steadiness: Steadiness | None = None  # of an open loop
 
+    @property
+    def gpus(self) -> int:
+        return self.replicas * gpus_of(self.server)
+
     def command(self) -> str:
         assert self.provenance.settings
         return self.server.command(self.provenance.settings.vllm_version)
@@ -51,8 +56,8 @@ def judge(
     run: Run, server: Server, goal: Goal, replicas: int, scale: float, *, at_steady_state: bool
 ) -> Trial:
     """One replica's run, as a trial of the fleet, whose rates are `scale` times its own."""
-    latencies, summary, steadiness = goal._latencies(run), run.summary(), steadiness_of(run)
-    met = goal._met(run, latencies)
+    latencies, summary, steadiness = latencies_of(run, goal), run.summary(), steadiness_of(run)
+    met = within(goal, latencies)
     good_tokens = run.table.output_tokens * met
     served = len(met) / summary["duration"]  # requests per second
     if at_steady_state and steadiness:
@@ -67,7 +72,9 @@ def judge(
         goodput=float(scale * served * met.mean()),
         good_tokens=float(scale * served * good_tokens.mean()),
         met=float(met.mean()),
-        p90={name: float(latencies[name].quantile(0.9)) for name in latencies.columns},
+        p90={
+            name: float(latencies[name].quantile(0.9)) for name in latencies.columns.drop("failed")
+        },
         provenance=run.provenance,
         warnings=tuple(summary["warnings"]),
         steadiness=steadiness,
@@ -110,7 +117,7 @@ class Tuning:
     def table(self) -> pd.DataFrame:
         """One row per setting, the best first. `pareto`: no other is faster on both latencies."""
         table = pd.DataFrame(map(self._row, self.ranked()))
-        x, y = (table[f"p90_{name}"].fillna(0) for name in self._axes)
+        x, y = (table[f"p90_{name}"].fillna(0) for name in self.axes)
         beaten = [
             ((x <= a) & (y <= b) & ((x < a) | (y < b))).any() for a, b in zip(x, y, strict=True)
         ]
@@ -119,7 +126,8 @@ class Tuning:
         return table
 
     @property
-    def _axes(self) -> tuple[str, str]:
+    def axes(self) -> tuple[str, str]:
+        """The two latencies of the Pareto front."""
         return "ttft_ms", "itl_ms" if self.goal.itl_ms else "tpot_ms"
 
     def ranked(self) -> list[Trial]:
@@ -130,8 +138,8 @@ class Tuning:
         given = {column: getattr(trial.server, name) for name, column in KNOBS.items()}
         row = {column: "default" if value is None else value for column, value in given.items()}
         row |= {"replicas": trial.replicas, "goodput": trial.goodput, "met": trial.met}
-        row |= {f"p90_{name}": trial.p90[name] for name in (*self._axes, *non_default(self.goal))}
+        row |= {f"p90_{name}": trial.p90[name] for name in (*self.axes, *non_default(self.goal))}
         if self.price:
-            each_second = self.price * trial.replicas * trial.server.tensor_parallel_size / 3600
+            each_second = self.price * trial.gpus / 3600
             row["cost_per_million"] = each_second * 1e6 / (trial.good_tokens or math.nan)
         return row
