@@ -5,7 +5,7 @@ Importing this module applies the course's style to matplotlib.
 
 from tunelab.plot.curves import bars, latency_curve, published, sweep, trade_off
 from tunelab.plot.histories import over_time, replicas
-from tunelab.plot.searches import pareto, parity
+from tunelab.plot.searches import fleets, pareto, parity
 from tunelab.plot.sliders import what_if
 from tunelab.plot.steps import gantt
 from tunelab.plot.style import cite, panels
@@ -14,6 +14,7 @@ from tunelab.plot.timelines import gaps, histogram, open_requests, pressure, rep
 __all__ = [
     "bars",
     "cite",
+    "fleets",
     "gantt",
     "gaps",
     "histogram",

@@ -14,7 +14,12 @@ from matplotlib.lines import Line2D
 
 
 def describe(figure: Figure) -> str:
-    return " ".join(" ".join(_panel(ax) for ax in figure.axes).split())
+    title = f"{figure.get_suptitle()}." if figure.get_suptitle() else ""
+    return " ".join(" ".join([title, *map(_panel, figure.axes)]).split())
+
+
+def as_html(figure: Figure) -> str:
+    return _image_tag(_png(figure), describe(figure))
 
 
 def attach_in_notebooks() -> None:
@@ -28,11 +33,19 @@ def _bundle(figure: Figure) -> tuple[dict[str, str], dict[str, Any]]:
     data = {"text/plain": f"<Figure: {text}>"}
     # JupyterLab ignores an image's `alt`. Elsewhere, this second copy would only swell the file.
     if "TUNELAB_IN_LAB" in os.environ:
-        from IPython.core.pylabtools import print_figure
-
-        data["image/png"] = png = print_figure(figure, base64=True)
-        data["text/html"] = f'<img src="data:image/png;base64,{png}" alt="{html.escape(text)}">'
+        data["image/png"] = png = _png(figure)
+        data["text/html"] = _image_tag(png, text)
     return data, {"image/png": {"alt": text}}
+
+
+def _png(figure: Figure) -> str:
+    from IPython.core.pylabtools import print_figure
+
+    return str(print_figure(figure, base64=True))
+
+
+def _image_tag(png: str, alt: str) -> str:
+    return f'<img src="data:image/png;base64,{png}" alt="{html.escape(alt)}">'
 
 
 def _panel(ax: Axes) -> str:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from tunelab.errors import SettingsError
 from tunelab.results.run import Run
-from tunelab.results.runs import Runs, as_runs, one_run
+from tunelab.results.runs import Runs, as_runs, check_name, one_run
 from tunelab.specs.values import one_of, wrong_kind
 
 
@@ -35,4 +35,5 @@ def check_table(table: object, maker: str, *columns: str) -> None:
     if not isinstance(table, pd.DataFrame) or "origin" not in table.attrs:
         raise wrong_kind(f"a table from {maker}", table)
     for column in columns:
+        check_name("a column", column)
         one_of(f"A column of a table from {maker}", column, tuple(table.columns))

@@ -24,7 +24,7 @@ from tunelab.plot.style import (
     point_name,
     value_name,
 )
-from tunelab.results.runs import Runs
+from tunelab.results.runs import Runs, check_name
 
 _INTERVALS = "Error bars: 95% intervals over repeats."
 _HOLLOW = "Hollow marks are simulated."
@@ -52,7 +52,8 @@ def latency_curve(runs: Runs, y: str = "mean_e2el_ms", *, ax: Axes | None = None
 def sweep(runs: Runs, x: str, y: str, *, ax: Axes | None = None) -> Axes:
     """A metric against the `Load` field that was varied, one line per server."""
     runs = _having(runs, y)
-    if not all(isinstance(getattr(run.load, str(x), None), int | float) for run in runs):
+    check_name("a field of Load, as x", x)
+    if not all(isinstance(getattr(run.load, x, None), int | float) for run in runs):
         raise SettingsError(f"x must be a field of Load that every run sets, not {x!r}.")
     ax = axes_or_new(ax)
     for line in lines_along(runs, x):
@@ -119,7 +120,7 @@ def published(
 
     `simulated` names a column of predictions for `y`, to draw beside it.
     """
-    check_table(table, "tables.published", x, y, by, simulated or y)
+    check_table(table, "tables.published", x, y, by, y if simulated is None else simulated)
     if table.empty:
         raise SettingsError("The published table has no rows left to draw. Select more of it.")
     ax, styles = axes_or_new(ax), looks(map(str, table[by]))

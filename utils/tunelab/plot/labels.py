@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
+from matplotlib.path import Path
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
 
@@ -46,9 +47,10 @@ class _Placer(Artist):
         pixels = self._ax.figure.dpi / 72  # in a point
         legend = self._ax.get_legend()
         taken = [legend.get_window_extent(renderer)] if legend else []
+        lines = [line.get_transform().transform_path(line.get_path()) for line in self._ax.lines]
         for note in self._merged(pixels):
-            spots = list(self._spots(note, renderer, pixels))
-            gap, box = min(spots, key=lambda spot: self._cost(spot[0], spot[1], taken, pixels))
+            spots = self._spots(note, renderer, pixels)
+            gap, box = min(spots, key=lambda s: self._cost(s[0], s[1], taken, lines, pixels))
             centre = box.get_points().mean(axis=0)
             note.set_position(tuple((centre - self._place(note)) / pixels))
             assert note.arrow_patch
@@ -76,16 +78,18 @@ class _Placer(Artist):
     ) -> Iterator[tuple[int, Bbox]]:
         """Where the label could go, best first, each with its gap."""
         size = np.array(Text.get_window_extent(note, renderer).size)
+        place = self._place(note)
         for gap in _GAPS:
             for across, up in _DIRECTIONS:
                 direction = np.array([self._sign * across, up])
                 reach = size / 2 + gap * pixels / math.hypot(across, up)
-                centre = self._place(note) + direction * reach
+                centre = place + direction * reach
                 yield gap, Bbox([centre - size / 2, centre + size / 2]).padded(_MARGIN * pixels)
 
-    def _cost(self, gap: int, box: Bbox, taken: list[Bbox], pixels: float) -> tuple[int, ...]:
+    def _cost(
+        self, gap: int, box: Bbox, taken: list[Bbox], lines: list[Path], pixels: float
+    ) -> tuple[int, ...]:
         """What is wrong with a spot, the worst fault first."""
-        lines = [line.get_transform().transform_path(line.get_path()) for line in self._ax.lines]
         around = box.padded((_MARKER - _MARGIN) * pixels)
         corners_outside = 4 - self._ax.bbox.count_contains(box.corners())
         marks = sum(around.count_contains(line.vertices) for line in lines)

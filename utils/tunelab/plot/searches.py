@@ -1,10 +1,15 @@
-"""Figures of the tuner's search, and of the simulator's error."""
+"""Figures of the tuner's search, of a plan, and of the simulator's error."""
+
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
+from tunelab.errors import SettingsError
 from tunelab.plot.arguments import check_table
+from tunelab.plot.labels import label_points
 from tunelab.plot.style import (
     BLUE,
     GREEN,
@@ -13,10 +18,12 @@ from tunelab.plot.style import (
     axes_or_new,
     axis_name,
     cite,
+    literal,
     looks,
     plain_log_ticks,
 )
-from tunelab.specs.values import wrong_kind
+from tunelab.specs.values import non_default, one_of, wrong_kind
+from tunelab.tuner.fleets import FleetPlan
 from tunelab.tuner.trials import Tuning
 
 
@@ -24,7 +31,7 @@ def pareto(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
     """Every setting that was tried, by its two latencies. Those inside the goal are lower left."""
     if not isinstance(tuning, Tuning):
         raise wrong_kind("what `tune` returns", tuning)
-    ax, table, (x_name, y_name) = axes_or_new(ax), tuning.table(), tuning._axes
+    ax, table, (x_name, y_name) = axes_or_new(ax), tuning.table(), tuning.axes
     x, y = f"p90_{x_name}", f"p90_{y_name}"
     face = "white" if tuning.winner.provenance.origin == "simulated" else None
     ax.plot(table[x], table[y], "o", color=GREY, mfc=face, ms=5, label="tried")
@@ -46,6 +53,43 @@ def pareto(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
         ax,
         *origins,
         "Dotted lines: the goal. p90 is over requests; a request's ITL is its own p99.",
+    )
+    return ax
+
+
+def fleets(plan: FleetPlan, latency: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Cost against a latency: by default, the one that is nearest to its limit.
+
+    Each fleet's line goes on through larger ones, which are simulated now. With no prices, cost is
+    GPUs.
+    """
+    if not isinstance(plan, FleetPlan):
+        raise wrong_kind("what `plan` returns for a load and a goal", plan)
+    if not plan.options:
+        raise SettingsError(f"There is no fleet to draw. {plan.verdict()}")
+    limits, best = non_default(plan.goal), plan.options[0]
+    latency = latency or max(limits, key=lambda name: best.latency_ms[name] / limits[name])
+    one_of("latency", latency, tuple(limits))
+    names = [literal(fill(f"{each.gpu}: {each.split}", 32)) for each in plan.options]
+    ax, styles, labels = axes_or_new(ax), looks(names), []
+    for name, option in zip(names, plan.options, strict=True):
+        sizes = plan.with_more_replicas(option)
+        x, y = sizes[latency], sizes.gpus * (option.cost_per_hour or option.gpus) / option.gpus
+        ax.plot(x, y, ls="--", mfc="white", label=name, **styles[name])
+        ax.plot(x[0], y[0], "o", color=styles[name]["color"], mfc="none", ms=14)
+        labels += [(f" {gpus:,}", (a, b)) for gpus, a, b in zip(sizes.gpus, x, y, strict=True)]
+    ax.axvline(limits[latency], color="black", ls=":", lw=1)
+    ax.set(xlim=(0, 1.15 * limits[latency]), ylim=(0, 1.1 * ax.dataLim.y1))
+    ax.set_xlabel(axis_name(f"p{100 * plan.share:g}_{latency}"))
+    ax.set_ylabel("Cost for an hour, at your prices" if best.cost_per_hour else "GPUs (count)")
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    label_points(ax, labels, "left")
+    cite(
+        ax,
+        " ".join(plan.headline().replace("]\n", "]: ").split()),
+        "Ringed: the planned fleet. The other points have more of its replicas. Numbers are GPUs, "
+        "and the dotted line is the goal.",
     )
     return ax
 

@@ -1,0 +1,1 @@
+"""`tunelab diagnose`: gathering what a server says, and setting it beside the simulator."""
