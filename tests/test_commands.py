@@ -113,7 +113,7 @@ def test_a_model_with_stretched_positions_may_be_longer_than_its_own_limit():
     ("flags", "named"),
     [
         ("--seed=-1 --trust-remote-code --tool-call-parser hermes --no-enable-log-requests", []),
-        ("-pp 1 -dp=1 --cpu-offload-gb 0 --disable-lora --performance-mode throughput", []),
+        ("-pp 1 -dcp=1 --cpu-offload-gb 0 --disable-lora --performance-mode throughput", []),
         ("-pp 1 -pp 2", ["-pp (--pipeline-parallel-size)"]),
         ("--enable_lora --lora-modules a=b c=d", ["--enable-lora", "--lora-modules"]),
         ("--kv-events-config.publisher zmq", ["--kv-events-config.publisher"]),

@@ -42,6 +42,10 @@ MISTAKES = {
     "seconds_to_recover": (lambda r, c, s: s + (r - c) * s / (2 * c), "keep coming"),
     "image_tokens": (lambda w, h: w * h // 512**2 * 64, "the thumbnail"),
     "hit_rate": (lambda t, r, prompt, prefix, _: prefix / prompt, "cache empty"),
+    "best_drafts": (lambda rates, _: sum(rate > 0 for rate in rates), "adds to the cost"),
+    "gain_seen": (lambda plain, itl, drafts, taken: taken / drafts * plain / itl, "own token"),
+    "arrival_rate": (lambda _, later: later[2] / 10, "The queue grew"),
+    "share_within": (lambda _, later, limit: dict(later)[limit] / later[-1][1], "calm hours"),
 }
 each_lesson = pytest.mark.parametrize("lesson", find_lessons(), ids=lambda path: path.stem[:2])
 
@@ -55,9 +59,9 @@ def exercises_of(lesson):
 
 
 @each_lesson
-def test_it_has_two_exercises_that_fail_blank_and_pass_solved(lesson, capsys):
+def test_it_has_exercises_that_fail_blank_and_pass_solved(lesson, capsys):
     blanks = exercises_of(lesson)
-    assert len(blanks) >= 2 and set(blanks) <= set(MISTAKES)
+    assert blanks and set(blanks) <= set(MISTAKES)
     exec("\n".join(blanks.values()), {"check": check})
     assert capsys.readouterr().out.count("Not answered yet") == len(blanks)
     solution = lesson.parent / "solutions" / lesson.name

@@ -14,6 +14,7 @@ from tunelab.specs.server import Server
 
 if TYPE_CHECKING:
     from tunelab.course.exercises import check
+    from tunelab.course.tasks import Task
     from tunelab.course.workloads import workload
     from tunelab.formats.exports import export_results
     from tunelab.formats.result_files import read_results
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from tunelab.formats.traces import read_trace
     from tunelab.lab.lab import Lab
     from tunelab.lab.url_comparison import compare
+    from tunelab.missions.incidents import incident
+    from tunelab.missions.mission import Mission
     from tunelab.observe.diagnosis import diagnose
     from tunelab.results.goal import Goal
     from tunelab.results.run import Run
@@ -34,17 +37,20 @@ __all__ = [
     "Goal",
     "Lab",
     "Load",
+    "Mission",
     "Mix",
     "NoRecordingError",
     "Run",
     "Runs",
     "Server",
+    "Task",
     "TunelabError",
     "check",
     "compare",
     "diagnose",
     "export_results",
     "from_tgi",
+    "incident",
     "model_shape",
     "plan",
     "read_results",
@@ -60,13 +66,16 @@ __all__ = [
 _LAZY = {
     "Goal": "results.goal",
     "Lab": "lab.lab",
+    "Mission": "missions.mission",
     "Run": "results.run",
     "Runs": "results.runs",
+    "Task": "course.tasks",
     "check": "course.exercises",
     "compare": "lab.url_comparison",
     "diagnose": "observe.diagnosis",
     "export_results": "formats.exports",
     "from_tgi": "formats.tgi",
+    "incident": "missions.incidents",
     "plan": "tuner.plans",
     "read_results": "formats.result_files",
     "read_runs": "results.runs",

@@ -40,7 +40,7 @@ def defaults(*vllm_versions: str | None) -> pd.DataFrame:
 def published(name: str, **where: Any) -> pd.DataFrame:
     """Someone else's figures, as they gave them; `attrs` also holds `source` and `not_stated`.
 
-    `where` keeps the rows with those values, as in `gpu="H100"`; a list allows any of its own.
+    `where` keeps the rows with those values, as in `gpu="H100"`. A list allows several values.
     """
     source = read_source(_claim_file(name))
     for column in where:

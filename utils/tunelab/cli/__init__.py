@@ -1,5 +1,6 @@
 """The `tunelab` command. Commands import what they need when run, so that help is instant."""
 
+import io
 import sys
 
 import typer
@@ -8,6 +9,7 @@ from tunelab.cli import (
     calibration,
     claims,
     course,
+    diagnosis,
     engines,
     files,
     measurements,
@@ -33,12 +35,15 @@ app.command(context_settings={"ignore_unknown_options": True})(migration.from_tg
 app.command()(predictions.predict)
 app.command()(predictions.tune)
 app.command()(planning.plan)
+app.command()(diagnosis.diagnose)
 app.command()(calibration.calibrate)
 app.command()(claims.ledger)
 app.add_typer(engines.app, name="engine")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows lacks most letters
     try:
         app(prog_name="tunelab")
     except TunelabError as error:

@@ -36,11 +36,17 @@ Cap = Annotated[
 ]
 
 
-def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")]) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(help="It is made if need be.")],
+    clear_outputs: Annotated[
+        bool,
+        typer.Option("--clear-outputs", help="Leave out the saved results, for a class."),
+    ] = False,
+) -> None:
     """Copy the lessons and the manual to a folder of your own. No file is overwritten."""
     from tunelab.course.lessons import copy_course
 
-    written, kept = copy_course(user_path(folder))
+    written, kept = copy_course(user_path(folder), clear_outputs)
     also = f", and kept {kept} as they were" if kept else ""
     print(f"Wrote {written} files to {folder}{also}")
     print("In that folder, run `tunelab lab`.")
@@ -56,6 +62,8 @@ def lab(
     browser: Annotated[bool, typer.Option(help="Open a browser window.")] = True,
 ) -> None:
     """Open the course in JupyterLab, on loopback with Jupyter's token."""
+    from jupyterlab.labapp import LabApp
+
     from tunelab.course.lessons import course_folder, find_lessons
 
     if (folder := course_folder()) == COURSE and IN_A_WHEEL:  # an upgrade would delete the work
@@ -71,10 +79,10 @@ def lab(
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
         *([] if browser else ["--no-browser"]),
-        *(["--allow-root"] if os.geteuid() == 0 else []),  # as in most GPU containers
+        "--allow-root",  # the user of most GPU containers
     ]
     os.environ["TUNELAB_IN_LAB"] = "1"  # for plot.alt_text
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options])
+    LabApp.launch_instance(options)
 
 
 def run(
@@ -106,7 +114,8 @@ def run(
 
 def record(
     lessons: Annotated[
-        list[str] | None, typer.Argument(help="Lessons, or claim files. Default: the course's.")
+        list[str] | None,
+        typer.Argument(help='Lessons, claim files, or "missions". Default: the whole course.'),
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Stop within this time.")] = None,
     out: Annotated[Path | None, typer.Option(help="Default: the course's recordings.")] = None,
@@ -158,16 +167,21 @@ def record(
 
 
 def asked_by(names: list[str]) -> list[Sequence["Experiment"]]:
-    """The sweeps of these lessons and claim files, or of the whole course."""
+    """The sweeps of these lessons and claim files, of "missions", or of the whole course."""
     from tunelab.course.lessons import find_lessons
     from tunelab.course.planner import sweeps_of
     from tunelab.ledger.entries import sweeps
     from tunelab.ledger.sources import shipped
+    from tunelab.missions import measured
 
     asked: list[Sequence[Experiment]] = []
-    for name in names or map(str, [*find_lessons(), *shipped().values()]):
-        is_claim = name.lower().endswith(".toml")
-        asked += sweeps(user_path(name)) if is_claim else sweeps_of(*find_lessons([name]))
+    for name in names or map(str, [*find_lessons(), *shipped().values(), "missions"]):
+        if name == "missions":
+            asked += measured.sweeps()
+        elif name.lower().endswith(".toml"):
+            asked += sweeps(user_path(name))
+        else:
+            asked += sweeps_of(*find_lessons([name]))
     return asked
 
 

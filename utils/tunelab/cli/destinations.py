@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,12 +20,12 @@ def check_out(path: Path) -> None:
     No input of these commands is a result file, so this also protects every input.
     """
     from tunelab.results.files import real_file
+    from tunelab.results.storage import check_replaceable
 
     file = real_file(path)
     check_writable(file)
-    if _holds_something(file):
-        _check_replaceable(path, file)
-    elif user_path(path).is_symlink():  # such as /dev/stdout
+    check_replaceable(user_path(path))
+    if user_path(path).is_symlink() and not _holds_something(file):  # such as /dev/stdout
         raise FileError(f"{path} is a link, and not to a result file. Give --out another name.")
 
 
@@ -42,32 +43,27 @@ def check_writable(path: Path) -> None:
 
 
 def save_out(path: Path, runs: list[Run]) -> str | None:
-    """Saves the runs, or returns the reason to leave the file as it is."""
+    """Saves the runs. Where the file holds better ones, it stays, and the reason is returned."""
     from tunelab.results.files import real_file
     from tunelab.results.storage import load_runs, write_runs
 
     check_out(path)  # again, as a measurement can take hours
     file = real_file(path)
-    if not _any_completed(runs) and _holds_something(file) and _any_completed(load_runs(file)):
+    is_good = _any_completed(runs) and _are_whole(runs)
+    earlier = load_runs(file) if not is_good and _holds_something(file) else []
+    if _any_completed(earlier) and not _any_completed(runs):
         return f"No request completed, so {path} keeps its earlier results."
+    if _any_completed(earlier) and _are_whole(earlier):
+        write_runs(beside := _free_name_beside(user_path(path)), runs)
+        return f"{path} keeps its complete results, and these partial ones are in {beside}."
     write_runs(file, runs)
     return None
 
 
-def _check_replaceable(path: Path, file: Path) -> None:
-    from tunelab.results.storage import read_header
-
-    try:
-        header = read_header(file)
-    except FileError:
-        raise FileError(
-            f"{path} exists, and is not a result file that this tunelab can read, so it will not "
-            "be overwritten. Give --out another name."
-        ) from None
-    if set(header) != {"format"}:
-        raise FileError(f"{path} is a recording, which lessons read. Give --out another name.")
-    if not os.access(file, os.W_OK):
-        raise FileError(f"{path} is read-only. Give --out another name.")
+def _free_name_beside(path: Path) -> Path:
+    """For runs.parquet: runs.partial-1.parquet, or the next number that is not taken."""
+    names = (path.with_name(f"{path.stem}.partial-{n}{path.suffix}") for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def _holds_something(file: Path) -> bool:
@@ -76,3 +72,9 @@ def _holds_something(file: Path) -> bool:
 
 def _any_completed(runs: list[Run]) -> bool:
     return any((run.table.failure == "").any() for run in runs)
+
+
+def _are_whole(runs: list[Run]) -> bool:
+    from tunelab.results.partial import is_partial
+
+    return not any(map(is_partial, runs))

@@ -3,7 +3,7 @@
 import signal
 from typing import Self
 
-_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")  # Windows lacks the last
 
 
 class Interrupts:
@@ -14,7 +14,7 @@ class Interrupts:
         self._held = False
 
     def __enter__(self) -> Self:
-        numbers = [getattr(signal, name) for name in _SIGNALS]
+        numbers = [getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)]
         heeded = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]  # as under nohup
         self._before = {number: signal.signal(number, self._receive) for number in heeded}
         return self

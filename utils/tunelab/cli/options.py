@@ -158,6 +158,7 @@ def server_options(
     config: Annotated[Path | None, _file("A YAML file for `vllm serve --config`.")] = None,
     engine: Annotated[str | None, Option(help="v0 or v1. Default: v1.")] = None,
     tensor_parallel_size: Annotated[int | None, Option(help="GPUs that share the model.")] = None,
+    data_parallel_size: Annotated[int | None, Option(help="Engines in one server.")] = None,
     max_model_len: Annotated[str | None, _size("Longest prompt plus reply, such as 32K.")] = None,
     max_num_seqs: Annotated[int | None, Option(help="Most requests in a step.")] = None,
     max_num_batched_tokens: Annotated[str | None, _size("Most tokens in a step.")] = None,
@@ -166,6 +167,9 @@ def server_options(
     gpu_memory_utilization: Annotated[float | None, Option(help="Share of the card.")] = None,
     num_gpu_blocks_override: Annotated[int | None, Option(help="How many KV blocks.")] = None,
     kv_cache_memory_bytes: Annotated[str | None, _size("The KV cache, such as 20G.")] = None,
+    kv_offloading_size: Annotated[
+        float | None, Option(help="GiB of CPU memory that keep KV blocks.")
+    ] = None,
     block_size: Annotated[int | None, Option(help="Tokens in a KV block.")] = None,
     long_prefill_token_threshold: Annotated[
         str | None, _size("Most tokens that one prompt takes from a step.")

@@ -1,6 +1,6 @@
 """Finding lessons, copying them for a learner, and executing them with papermill."""
 
-import shutil
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,18 +19,30 @@ def course_folder() -> Path:
     return top if any(top.glob(f"notebooks/{_LESSON}")) else COURSE
 
 
-def copy_course(folder: Path) -> tuple[int, int]:
+def copy_course(folder: Path, clear_outputs: bool = False) -> tuple[int, int]:
     """Returns how many files were written, and how many were there already and are kept."""
     patterns = ("notebooks/*.ipynb", "notebooks/solutions/*.ipynb", "docs/*.*")
     files = {folder / f.relative_to(COURSE): f for p in patterns for f in sorted(COURSE.glob(p))}
     try:
         new = [copy for copy in files if not (copy.exists() or copy.is_symlink())]
         for copy in new:
+            content = files[copy].read_bytes()
+            if clear_outputs and copy.suffix == ".ipynb":
+                content = _without_outputs(content)
             with replacing(copy) as scratch:
-                shutil.copyfile(files[copy], scratch)
+                scratch.write_bytes(content)
     except OSError as error:
         raise FileError(f"Cannot write the course to {folder}: {error.strerror}.") from None
     return len(new), len(files) - len(new)
+
+
+def _without_outputs(content: bytes) -> bytes:
+    notebook = json.loads(content)
+    notebook["metadata"].pop("widgets", None)
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            cell.update(outputs=[], execution_count=None)
+    return json.dumps(notebook, indent=1, ensure_ascii=False).encode() + b"\n"
 
 
 def find_lessons(names: Sequence[str] = ()) -> list[Path]:

@@ -19,7 +19,9 @@ from tunelab.course.rehearsal import compiles_while_serving, rehearse
 from tunelab.errors import EndpointError, OutOfTimeError, SettingsError, TunelabError
 from tunelab.lab.experiments import ApiCall, Experiment, Measurement, Start, device_for
 from tunelab.lab.host import Host
+from tunelab.lab.recording_files import Result
 from tunelab.lab.recordings import Recordings
+from tunelab.lab.transcripts import transcribe
 from tunelab.launch.serving import Serving
 from tunelab.releases.commands import names_no_release
 from tunelab.results.exchange import Exchange
@@ -117,6 +119,8 @@ def _batches(work: Work, host: Host, together: int) -> Iterator[dict[Server, Ser
         return
     gpu = host.machine.gpus[0]
     for server, experiments in work.items():
+        if any(map(_transcribed, experiments)):  # its log must show its own command and cache
+            continue
         with suppress(SettingsError):  # its release is not installed, which its start will report
             release = host.engine_for(server).release
             forms[server] = batches.sharing_form(_weightless(server), experiments, gpu, release)
@@ -186,11 +190,17 @@ def _repeats(experiment: Experiment) -> int:
     return experiment.repeats if isinstance(experiment, Measurement) else 1
 
 
+def _transcribed(experiment: Experiment) -> bool:
+    return isinstance(experiment, Measurement) and experiment.transcript
+
+
 def _turn(experiment: Experiment) -> int:
-    """The log first, then what needs a server that has seen no request."""
+    """The log first, then what needs a server that has seen no request, or few."""
     if isinstance(experiment, Start):
         return 0
-    return 1 if isinstance(experiment, Measurement) and experiment.fresh else 2
+    if isinstance(experiment, Measurement) and experiment.fresh:
+        return 1
+    return 2 if _transcribed(experiment) else 3
 
 
 def _describe(experiment: Experiment) -> str:
@@ -215,11 +225,13 @@ def _check_same_setup(recordings: Recordings, host: Host, server: Server) -> Non
             )
 
 
-def _result(
-    experiment: Measurement | ApiCall, served: Server, host: Host, shrunk: bool
-) -> Exchange | list[Run]:
+def _result(experiment: Measurement | ApiCall, served: Server, host: Host, shrunk: bool) -> Result:
     if isinstance(experiment, ApiCall):
         return _exchange(experiment, host.use(served), host.deadline)
+    if experiment.transcript:
+        run, transcript = transcribe(host, replace(experiment, server=served))
+        _check_whole(run)
+        return run, transcript
     runs = list(host.measure(replace(experiment, server=served), progress=False))
     for run in runs:
         if not experiment.kill_after:

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from tunelab.ledger.entries import Entry, Point
 from tunelab.ledger.report import ONE_RUN, number, our_figure, outcome, tally
+from tunelab.ledger.sources import lesson_names
 
 _SOURCE = attrgetter("source", "setup", "not_stated")
 _TOP = """\
@@ -72,7 +73,7 @@ def _section(entries: list[Entry]) -> list[str]:
         f"### {_literal(first.publisher)}: {_literal(first.setup)}",
         " ".join([f"From {_sources(first)}.", *map(_literal, _sentences(common))]),
         _table(["Claim", "At", "Published", "Ours", "Verdict", "Notes"], rows),
-        "\n".join(f"{mark}. {_literal(note)}" for mark, note in enumerate(notes, 1)),
+        "\n".join(f"{mark}. {_with_links(_literal(note))}" for mark, note in enumerate(notes, 1)),
     ]
     return [block for block in blocks if block]
 
@@ -104,7 +105,7 @@ def _untestable(entries: list[Entry]) -> str:
         why = entry.reason
         if entry.assumed:
             why += f" The simulation assumes: {'; '.join(entry.assumed)}."
-        said = "As above." if why == above else _literal(why)
+        said = "As above." if why == above else _with_links(_literal(why))
         figures = [_at(entry), _published(entry), _simulated(entry)]
         rows.append([source, _claim(entry), said, _lesson(entry), *figures])
         above = why
@@ -155,6 +156,14 @@ def _simulated(entry: Entry) -> str:
         return ""
     values = (point.simulated for point in entry.points)
     return "simulated: " + "; ".join("-" if v is None else number(v, 3) for v in values)
+
+
+def _with_links(note: str) -> str:
+    def link(found: re.Match[str]) -> str:
+        file = lesson_names().get(found[1])
+        return f"[{found[0]}](../notebooks/{file})" if file else found[0]
+
+    return re.sub(r"[Ll]esson (\d\d)\b", link, note)
 
 
 def _to_lesson(text: str, entry: Entry, top: str) -> str:

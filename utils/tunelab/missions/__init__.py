@@ -1,0 +1,1 @@
+"""Graded incidents. All but `measured` need only the standard library and `packaging`."""
