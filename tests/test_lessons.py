@@ -1,4 +1,4 @@
-"""Every lesson through papermill. nbval checks the saved outputs separately."""
+"""Every lesson through papermill, once: that run also serves its conclusions and nbval."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ import nbformat
 import pytest
 
 from helpers import alive, executed, printed
+from saved_outputs import differences
 from tunelab.course.lessons import find_lessons
 
 LESSONS = find_lessons()
@@ -32,13 +33,27 @@ def prose_of(notebook):
 
 
 @each_lesson
-def test_a_lesson_runs_and_its_data_shows_what_it_says(lesson, tmp_path):
+def test_a_lesson_runs_and_its_data_shows_what_it_says(lesson, tmp_path, request):
     notebook = nbformat.read(lesson, 4)
     claims = Path(__file__).parent / "conclusions" / f"lesson_{lesson.stem[:2]}.py"
     code = CLAIMS.format(prose=prose_of(notebook), claims=str(claims))
     notebook.cells.append(nbformat.v4.new_code_cell(code))
     nbformat.write(notebook, copy := tmp_path / lesson.name)
-    assert "Not answered yet" in printed(executed(copy, tmp_path / "out", "recorded"))
+    ran = executed(copy, tmp_path / "out", "recorded")
+    assert "Not answered yet" in printed(ran)
+    if stale := list(differences(lesson, ran, request.session)):
+        pytest.fail("\n\n".join(["Run `make outputs`, if these are right.", *stale]), pytrace=False)
+
+
+def test_a_changed_line_table_or_figure_differs_from_the_saved_one(request):
+    (lesson,) = find_lessons(["03"])
+    assert not list(differences(lesson, nbformat.read(lesson, 4), request.session))
+    for kind in ("text", "text/html", "image/png"):
+        ran = nbformat.read(lesson, 4)
+        outputs = (output for cell in ran.cells for output in cell.get("outputs", ()))
+        shown = next(data for each in outputs if kind in (data := each.get("data", each)))
+        shown["text/plain" if kind == "image/png" else kind] += "1"  # a figure's words, not pixels
+        assert len(list(differences(lesson, ran, request.session))) == 1
 
 
 @each_lesson

@@ -39,12 +39,12 @@ def today(says, near, lesson):
     now, recorded = Release("current"), lesson.runs[0].provenance.settings.vllm_version
     says(f"The figures here are of vLLM {recorded}", recorded != now.version)
     later = [
-        lesson.simulate(server, lesson.traffic, vllm_version="0.26.0")
+        lesson.simulate(server, lesson.traffic, vllm_version="0.36.0")
         for server in (lesson.default, lesson.tuned)
     ]
     says("fitted to other recordings", "median error" in later[0].provenance.accuracy)
     start, end = (lesson.goal.met(run).mean() for run in later)
-    says("about three quarters of the requests", near(start, 3 / 4))
+    says("about seven in eight requests", near(start, 7 / 8))
     says("still helps, but by far less", 1.1 < end / start < 1.5)
 
     def on(server, release=now):

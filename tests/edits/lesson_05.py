@@ -1,8 +1,8 @@
 from editing import Edit
 
-BUDGETS = "(256, 512, 2048, 8192)"
-# The what-if then simulates two budgets, and not seven.
-SHORT_LADDER = {"(256, 512, 700, 1024, 2048, 4096, 8192)": "(2048, 8192)"}
+BUDGETS = "(512, 2048, 8192)"
+# The what-if then simulates two budgets, and not six.
+SHORT_LADDER = {"(256, 512, 1024, 2048, 4096, 8192)": "(2048, 8192)"}
 
 
 def between_its_neighbours(lesson):
@@ -27,7 +27,7 @@ def with_the_longest_gap(lesson):
 
 
 def with_stalls_in_view(lesson):
-    assert "Even 256, the smallest budget swept, misses 10 ms" in lesson.printed
+    assert "Even 512, the smallest budget swept, misses 10 ms" in lesson.printed
     small, large = lesson.budget_curve().summary("p99_itl_ms").p99_itl_ms
     assert large > 2 * small
 
@@ -35,7 +35,7 @@ def with_stalls_in_view(lesson):
 EDITS = [
     Edit(
         "a larger budget, out of order",
-        {BUDGETS: "(16384, 256, 512, 2048, 8192)"} | SHORT_LADDER,
+        {BUDGETS: "(16384, 512, 2048, 8192)"} | SHORT_LADDER,
         between_its_neighbours,
     ),
     Edit("one budget", {BUDGETS: "(2048,)"} | SHORT_LADDER, of_one_budget),
@@ -54,5 +54,5 @@ EDITS = [
         {"rate=16, requests=96": "rate=2, requests=96", BUDGETS: "(8192,)"} | SHORT_LADDER,
         with_the_longest_gap,
     ),
-    Edit("no chunking on V1", {'engine="v0"': 'engine="v1"'}, refused="chunks anyway"),
+    Edit("no chunking on 0.9.2's V1", {'engine="v0"': 'engine="v1"'}, refused="chunks anyway"),
 ]

@@ -1,0 +1,63 @@
+def conclusions(says, near, lesson):
+    likely, poor = lesson.gains["60% right"], lesson.gains["20% right"]
+    says("They are worse", likely[8] < likely[2])
+    says("Only very good drafts repay a long guess", lesson.gains["90% right"].idxmax() == 8)
+    says("With poor ones the gain falls below 1", poor[2] < 1)
+    one_user(says, near, lesson)
+    draft_lengths(says, lesson)
+    more_users(says, lesson)
+    the_log(says, lesson)
+
+
+def one_user(says, near, lesson):
+    texts = {
+        (job, "".join(chunk["text"] for chunk in reply))
+        for (job, _, _), reply in lesson.every_reply.items()
+    }
+    says("Both servers write the same text", len(texts) == len(lesson.jobs))
+    copying, story = (lesson.medians.loc[job] for job in ("copying", "story"))
+    made = lesson.steps_of(lesson.replies["copying", "4 drafts", 0]).made
+    says("every draft is accepted", (made.iloc[:-1] == 5).all())
+    says("47 tokens take 10 steps", (made.sum(), len(made)) == (47, 10))
+    says("saves only 3 steps of 47", story.steps.tolist() == [44, 47])
+    change = copying.loc["4 drafts"] / copying.loc["plain"]
+    says("TPOT falls to about a quarter", near(change["TPOT (ms)"], 0.25))
+    says("ITL does not fall at all", change["mean ITL (ms)"] > 1)
+    change = story.loc["4 drafts"] / story.loc["plain"]
+    says("by more than three steps can explain", change["TPOT (ms)"] < change.steps)
+    drafted, plain = (lesson.steps[lesson.steps.drafted == kind] for kind in (True, False))
+    says("The slow steps are the 12", len(drafted) == 12 and drafted.ms.min() > plain.ms.max())
+    says("about 1.7 times as long", round(drafted.ms.median() / plain.ms.median(), 1) == 1.7)
+    says("Only 2 of them had a draft accepted", (drafted.made > 1).sum() == 2)
+
+
+def draft_lengths(says, lesson):
+    table = lesson.by_length
+    ends = table.loc[["2 drafts", "8 drafts"]].round(1)
+    says("from 2.9 to 7.8", ends["copying: acceptance length"].tolist() == [2.9, 7.8])
+    says("its gain from 1.3 to 3.4", ends["copying: gain"].tolist() == [1.3, 3.4])
+    says("stays at 1.07", (table["story: acceptance length"].round(2) == 1.07).all())
+    says("a tenth to a quarter", table["story: gain"].round(2).between(0.75, 0.9).all())
+    costs = lesson.prices.groupby("server").cost
+    says("more than four, in every repeat", costs.min()["2 drafts"] > costs.max()["4 drafts"])
+    careful = lesson.careful["4 drafts, match of 5"]
+    says("12 steps in place of 10", careful["copying"] == 12)
+    says("The story gets no drafts", not lesson.matches and careful["story"] == 47)
+
+
+def more_users(says, lesson):
+    copying, story = lesson.by_users.loc["copying"], lesson.by_users.loc["story"]
+    says("from about 3 for one user to about 1", (round(copying[1]), round(copying[16])) == (3, 1))
+    length = lesson.by_length.loc["4 drafts", "copying: acceptance length"]
+    says("nearly five times as long as one", 4.5 < length / copying[16] < 5)
+    says("loses at every size, and by most for sixteen", story.max() < 1 and story.idxmin() == 16)
+    says("Up to about 74 users", round(lesson.room / 4) == 74)
+
+
+def the_log(says, lesson):
+    count = lesson.count
+    half = round(count["accepted_tokens"] / count["draft_tokens"], 2) == 0.5
+    says("Half of all drafts were accepted", half)
+    says("It is 2.5", "Mean acceptance length: 2.50" in lesson.line)
+    says("guesses of three tokens each", count["draft_tokens"] == 3 * count["drafts"])
+    says("the third is never accepted", "1.000, 0.502, 0.000" in lesson.line)
