@@ -1,55 +1,58 @@
-"""The short track's slides, drawn from its notebooks: predictions, results and rules."""
+"""A deck for each track of the instructor's guide, drawn from its notebooks."""
 
-import base64
 import re
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-SHORT_TRACK = ("00", "03", "04", "05")
-_PREDICT = "**Predict.**"
+from lesson_slides import LessonSlides, Slide, pieces
+from slide_figures import redrawn
+from tracks import Term, Track, terms, tracks
+
+_KEPT = Path(__file__).parents[1] / "build/slide-figures"
+_NOT_PROSE = re.compile(r"(?s:```(\{raw\}|\{image\}|text).*?```)|(?<!`)`[^`\n]+`")
 
 
 def write_slides(notebooks: dict[str, Any], folder: Path) -> None:
     folder.mkdir(parents=True)
-    slides = ["# vLLM Tuning Lab\n\nThe 90-minute track. Press Space to go on, and S for notes."]
-    for name, notebook in notebooks.items():
-        if name.startswith(SHORT_TRACK):
-            slides += _lesson(notebook.cells, folder / name[:2])
-    text = re.sub(r"\[([^]]+)\]\((?!http)[^)]+\.(ipynb|md)[^)]*\)", r"\1", "\n\n".join(slides))
-    (folder / "index.md").write_text(text, encoding="utf-8")
+    taught = {number for track in tracks() for number in track.notes}
+    lessons = {name[:2]: notebook for name, notebook in notebooks.items() if name[:2] in taught}
+    with ThreadPoolExecutor(2) as pool:
+        drawn = pool.map(lambda lesson: redrawn(lesson, _KEPT), lessons.values())
+    slides = {
+        number: LessonSlides(lesson.cells, terms(), folder / number).slides
+        for number, lesson in zip(lessons, drawn, strict=True)
+    }
+    for track in tracks():
+        text = "\n\n".join(slide.markdown() for slide in _deck(track, slides))
+        (folder / f"{track.page}.md").write_text(f"---\norphan: true\n---\n{text}", "utf-8")
 
 
-def _lesson(cells: list[Any], stem: Path) -> Iterator[str]:
-    yield "#" + re.sub(r"About \d+ minutes\. ", "", cells[0].source)  # the track has its own
-    section = ""
-    for number, cell in enumerate(cells[1:], 1):
-        if cell.cell_type == "code":
-            later = (each.source for each in cells[number:] if each.cell_type == "markdown")
-            notes = re.split(r"(?m)^## |^\*\*Predict", next(later, ""))[0]
-            aside = f"````{{revealjs-notes}}\n{notes or section}\n````"
-            for shown in _results(cell, stem.with_name(f"{stem.name}-{number}.png")):
-                yield f"### {section}\n\n{shown}\n\n{aside}"
-            continue
-        setting = ""  # the paragraph that a prediction builds on
-        for paragraph in cell.source.split("\n\n"):
-            if paragraph.startswith("## "):
-                section, setting = paragraph[3:], ""
-            elif paragraph.startswith((_PREDICT, "> ", "| ")):
-                yield f"### {section}\n\n{setting * paragraph.startswith(_PREDICT)}\n\n{paragraph}"
-                setting = ""
-            else:
-                setting = paragraph
+def list_of_decks() -> str:
+    """A page of the book."""
+    links = (
+        f'- <a href="slides/{track.page}.html">{track.name}</a>: lessons {", ".join(track.notes)}'
+        for track in tracks()
+    )
+    guide = "There is a deck for each track of [the instructor's guide](docs/teaching.md)."
+    return "\n".join(["# Slides", "", guide, "", *links])
 
 
-def _results(cell: Any, picture: Path) -> Iterator[str]:
-    for output in cell.outputs:
-        data = output.get("data", {})
-        if "image/png" in data:
-            picture.write_bytes(base64.b64decode(data["image/png"]))
-            alt = output.metadata["image/png"]["alt"]
-            yield f"```{{image}} {picture.name}\n:alt: {alt!r}\n```"
-        elif "text/html" in data:
-            yield f"```{{raw}} html\n{data['text/html']}\n```"
-        elif "text" in output and not cell.metadata.get("tags") and "check(" not in cell.source:
-            yield f"```text\n{output.text}```"
+def _deck(track: Track, slides: dict[str, list[Slide]]) -> list[Slide]:
+    about = [f"The track: {track.name.lower()}.", "Press Space to go on, and S for notes."]
+    deck, unknown = [Slide("vLLM Tuning Lab", about, level=1)], terms()
+    for number, note in track.notes.items():
+        title, *rest = slides[number]
+        shown = (part for slide in slides[number] for part in slide.parts)
+        prose = _NOT_PROSE.sub("", "\n".join(shown))
+        unknown = [term for term in unknown if number not in term.lessons]
+        needed = [term for term in unknown if term.is_in(prose)]
+        unknown = [term for term in unknown if term not in needed]
+        deck += [replace(title, notes=[note, *title.notes]), *_definitions(needed), *rest]
+    return deck
+
+
+def _definitions(needed: list[Term]) -> list[Slide]:
+    listed = "\n".join(f"- **{term.name}.** {term.meaning}." for term in needed)
+    return [Slide("Terms from other lessons", [page]) for page in pieces(listed)] if needed else []

@@ -9,11 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import alive, bench, python, tunelab, warned
-from tunelab import Lab, Load, Mix, Server, TunelabError, read_runs, read_trace, tables
+from tunelab import Lab, Load, Mix, Server, TunelabError, read_trace, tables
 from tunelab.client.neighbours import other_traffic
 from tunelab.lab.url_cap import capped
 from tunelab.launch.ports import Port
-from tunelab.paths import DATA
 from tunelab.specs.load import parts_of
 
 PLAIN = Server("llama-3.1-8b")
@@ -44,10 +43,9 @@ def test_our_own_traffic_is_not_taken_for_other_peoples(standin, habits):
     assert not warned(bench(standin(**habits), concurrency=4, warmup=3), "Other people")
 
 
-def test_no_recording_of_a_private_server_raises_that_alarm():
-    runs = [run for path in DATA.glob("recordings/**/*.parquet") for run in read_runs(path)]
-    assert sum("generation_tokens" in run.metrics for run in runs) > 100
-    assert [run for run in runs if list(other_traffic(run.table, run.metrics))] == []
+def test_no_recording_of_a_private_server_raises_that_alarm(recorded_runs):
+    assert sum("generation_tokens" in run.metrics for run in recorded_runs) > 100
+    assert [run for run in recorded_runs if list(other_traffic(run.table, run.metrics))] == []
 
 
 @pytest.mark.parametrize(
