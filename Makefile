@@ -14,16 +14,23 @@ live: $(READY)  ## Install the engines that this machine can run, and open the c
 site: $(READY)  ## Build the book and the slides, into build/site
 	$(BIN)/python book/build.py
 
+# Hundreds of processes start: they share their bytecode, and BLAS's idle threads do not spin.
+test test-delivery: export PYTHONDONTWRITEBYTECODE =
+test test-delivery: export OPENBLAS_NUM_THREADS = 1
+
+# Saved outputs show a mission that nobody has played, so your own progress is kept out.
+test outputs: export TUNELAB_PROGRESS = $(shell mktemp -d)
+
 test: $(READY)  ## Unit tests, lessons through papermill, and saved outputs through nbval
 	$(BIN)/pytest -q -n 2 --dist worksteal
-	TUNELAB_TARGET=recorded $(BIN)/pytest -q -n 2 --dist loadscope --nbval notebooks
+	TUNELAB_TARGET=recorded $(BIN)/pytest -q -n 2 --dist loadscope --nbval notebooks/solutions
 
 test-delivery: $(READY)  ## Clean installs; JupyterLab and the site in Chromium
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m delivery
 
-test-live: $(READY)  ## Lessons, Ray Serve and llama.cpp beside real vLLM, on the CPU
-	$(BIN)/tunelab engine install 0.9.2 --device cpu --ray --llama-cpp
-	$(BIN)/pytest -m 'live and not two_cores' -n 2 --dist loadgroup --durations 0 tests/test_live.py
+test-live: $(READY)  ## Lessons, Ray Serve and llama.cpp beside real vLLM, on the CPU; vllm-router
+	$(BIN)/tunelab engine install 0.9.2 --device cpu --ray --llama-cpp --router
+	$(BIN)/pytest -m 'live and not two_cores' -n 2 --dist loadgroup --durations 0 tests/test_live.py tests/test_routed.py
 	$(BIN)/pytest -m two_cores --durations 0 tests/test_live.py
 
 lint: $(READY)

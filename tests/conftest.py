@@ -8,8 +8,9 @@ import pytest
 from hypothesis import settings
 
 from standin import StandIn
+from tunelab import read_runs
 from tunelab.lab.host import Host
-from tunelab.paths import cache_dir
+from tunelab.paths import DATA, cache_dir
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,6 +33,7 @@ def clean_environment(request, monkeypatch, tmp_path):
     for name in [n for n in os.environ if n.startswith(("TUNELAB_", "VLLM_", "OPENAI_", "CUDA_"))]:
         if name not in kept:
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TUNELAB_PROGRESS", str(tmp_path / "progress"))
     if not request.node.get_closest_marker("live"):
         monkeypatch.setenv("TUNELAB_CACHE", str(tmp_path / "cache"))
 
@@ -100,6 +102,12 @@ def stub(tmp_path, monkeypatch):
     yield StubMachine(tmp_path / "bin", monkeypatch)
     if Host._last:
         Host._last.stop()
+
+
+@pytest.fixture(scope="session")
+def recorded_runs():
+    """Every run that ships with the course. Reading them takes seconds."""
+    return [run for path in sorted(DATA.glob("recordings/**/*.parquet")) for run in read_runs(path)]
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from contextlib import suppress
 import nbformat
 import psutil
 
+import forks
 from tunelab import Load
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
@@ -21,6 +22,9 @@ def warned(run, words):
 
 
 def tunelab(*words, **options):
+    """With any of `subprocess.run`'s options but `cwd`, it starts an interpreter of its own."""
+    if sys.platform == "linux" and set(options) <= {"cwd"}:  # macOS's libraries cannot be forked
+        return forks.run(list(map(str, words)), **options)
     command = [sys.executable, "-m", "tunelab", *map(str, words)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 

@@ -1,7 +1,10 @@
 """The package as users get it: in a new environment, far from the checkout."""
 
+import json
 import subprocess
 import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -38,6 +41,34 @@ def test_the_installed_course_runs_in_a_folder_of_its_own(source, tmp_path):
     chosen = ["00", "09"] if source == "git" else []
     passed = run(command, "run", *chosen, cwd=tmp_path / "course").count(": passed")
     assert passed == len(find_lessons(chosen))
+
+
+@pytest.mark.delivery
+def test_the_course_runs_on_the_lowest_releases_that_the_package_allows(tmp_path):
+    needs = tomllib.loads((COURSE / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    lowest = [need.replace(">=", "==") for need in needs]
+    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(*UV, "pip", "install", "--python", "env", *lowest, "-e", COURSE, cwd=tmp_path)
+    command = [tmp_path / "env/bin/tunelab", "run"]
+    lessons = [lesson.stem for lesson in find_lessons()]
+    with ThreadPoolExecutor(2) as pool:
+        halves = lessons[::2], lessons[1::2]
+        said = pool.map(lambda half: run(*command, *half, cwd=tmp_path), halves)
+        assert "".join(said).count(": passed") == len(lessons)
+
+
+def test_init_can_clear_the_outputs_and_keeps_all_else(tmp_path):
+    assert tunelab("init", tmp_path, "--clear-outputs").returncode == 0
+    for lesson in [*find_lessons(), *COURSE.glob("notebooks/solutions/*.ipynb")]:
+        ours, copy = (
+            json.loads(file.read_bytes())
+            for file in (lesson, tmp_path / lesson.relative_to(COURSE))
+        )
+        assert "widgets" not in copy["metadata"]
+        for before, after in zip(ours["cells"], copy["cells"], strict=True):
+            cleared = {"outputs": [], "execution_count": None} if "outputs" in before else {}
+            assert after == before | cleared
+    assert (tmp_path / "docs/stall.png").read_bytes() == (COURSE / "docs/stall.png").read_bytes()
 
 
 def test_init_keeps_a_learners_work_and_run_uses_it(tmp_path):

@@ -224,7 +224,9 @@ def found():
 def test_every_claim_links_to_a_lesson_and_the_untestable_come_last(found):
     assert all((ROOT / "notebooks" / entry.lesson).is_file() for entry in found)
     page = as_page(found)
-    assert page.count("](../notebooks/") == len(found)
+    mentions = page.lower().count("[lesson ")  # in the notes and the reasons
+    assert page.count("](../notebooks/") == len(found) + mentions
+    assert mentions and "(lesson " not in page
     last = page.partition("## Not testable here")[2]
     untestable = [entry for entry in found if not (entry.origin or entry.awaits_recording)]
     assert "\n#" not in last and last.count("\n| ") == len(untestable) + 2
@@ -241,9 +243,5 @@ def test_every_point_by_number_of_gpus_has_a_simulated_value(found):
 
 
 def test_the_page_and_the_readme_are_up_to_date(found):
-    def without_simulated(page):  # those values follow the simulator, which has its own tests
-        return re.sub(r"\| simulated: .*", "", page)
-
-    page = (ROOT / "docs/ledger.md").read_text()
-    assert without_simulated(page) == without_simulated(as_page(found)), "run `make ledger`"
+    assert (ROOT / "docs/ledger.md").read_text() == as_page(found), "run `make ledger`"
     assert as_table(found) in (ROOT / "README.md").read_text()

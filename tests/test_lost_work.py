@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from tunelab.cli.outcome import save_and_print
 from tunelab.cli.summaries import comparison_as_text
 from tunelab.paths import DATA
 from tunelab.results.comparison import Comparison
+from tunelab.results.partial import partial_run_note
 
 LOAD = ["--input-tokens", 8, "--output-tokens", 2]
 TRACE = "arrival_time,input_tokens,output_tokens\n0,8,2\n1,8,2\n"
@@ -70,6 +72,9 @@ def test_only_a_result_file_is_replaced(tmp_path, make, cause):
     before = out.lstat()
     with pytest.raises(TunelabError, match=cause):
         save_out(out, list(read_runs(RESULT)))
+    if cause != "a link":  # in Python, a link may name a file that is yet to be written
+        with pytest.raises(TunelabError, match=cause):
+            read_runs(RESULT).save(out)
     assert (out.lstat().st_ino, out.lstat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
@@ -128,11 +133,24 @@ def test_an_interrupted_bench_keeps_its_finished_requests(standin, earlier, stop
                   "--out", earlier, "--json")  # fmt: skip
     assert eventually(lambda: len(server.bodies) == 5, 120)
     cli.send_signal(stop)
-    summary = json.loads(cli.communicate(timeout=120)[0])
+    printed, said = cli.communicate(timeout=120)
+    summary, beside = json.loads(printed), earlier.with_name("earlier.partial-1.parquet")
     assert (cli.returncode, summary["partial"]) == (status, True)
     assert (summary["completed"], summary["failed"]) == (3, 0)
-    [run] = read_runs(earlier)
+    assert earlier.read_bytes() == RESULT.read_bytes() and str(beside) in said
+    [run] = read_runs(beside)
     assert warned(run, "partial: it was interrupted after 3 of 9 requests")
+
+
+def test_a_partial_result_replaces_only_another_partial_one(earlier, tmp_path):
+    [whole] = read_runs(RESULT)
+    partial = replace(whole, notes=(partial_run_note(7, 9),))
+    for number in (1, 2):
+        assert f"earlier.partial-{number}.parquet" in save_out(earlier, [partial])
+    assert earlier.read_bytes() == RESULT.read_bytes()
+    for runs in ([partial], [partial, partial], [whole]):
+        assert save_out(tmp_path / "new", runs) is None
+        assert [run.notes for run in read_runs(tmp_path / "new")] == [run.notes for run in runs]
 
 
 def test_an_interrupt_before_any_reply_leaves_the_earlier_file(standin, earlier):
@@ -160,7 +178,7 @@ def test_an_interrupted_compare_keeps_every_run_and_gives_no_verdict(standin, ea
     report = json.loads(cli.communicate(timeout=120)[0])
     assert (cli.returncode, report["verdict"], report["partial"]) == (130, "partial", True)
     assert [row["verdict"] for row in report["rows"]] == ["unclear"] * 3
-    runs = read_runs(earlier)
+    runs = read_runs(earlier.with_name("earlier.partial-1.parquet"))
     assert [(run.label, len(run.table)) for run in runs] == [("A", 2), ("B", 2), ("B", 1)]
     assert all(warned(run, "comparison is partial: 2 of 6 runs") for run in runs)
     assert Comparison(runs, GOAL).verdict == "partial"

@@ -137,6 +137,32 @@ def test_a_slip_names_what_is_needed(slip, words):
         slip()
 
 
+@pytest.mark.parametrize("name", [SWEEP.summary(), SWEEP.summary().failed, ["duration"]])
+@pytest.mark.parametrize(
+    "call",
+    [
+        SWEEP.each,
+        SWEEP.summary,
+        SWEEP.interval,
+        lambda name: SWEEP.summary(keep=name),
+        lambda name: SWEEP.ratio(name, RUN.label, over=RUN.label),
+        lambda name: SWEEP.ratio("duration", name, over=RUN.label),
+        lambda name: SWEEP.changes(RUN.label, name, over=RUN.label),
+        lambda name: SWEEP.select(concurrency=name),
+        lambda name: plot.bars(SWEEP, name),
+        lambda name: plot.latency_curve(SWEEP, name),
+        lambda name: plot.sweep(SWEEP, "concurrency", name),
+        lambda name: plot.sweep(SWEEP, name, "duration"),
+        lambda name: plot.trade_off(SWEEP, name, "duration"),
+        lambda name: plot.published(tables.published("modal-v1-against-v0"), name, "y", by="z"),
+    ],
+)
+def test_a_table_in_place_of_a_name_gets_one_message(call, name):
+    with pytest.raises(TunelabError) as raised:
+        call(name)
+    assert "\n" not in str(raised.value)
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
