@@ -44,9 +44,14 @@ def stand_in():
     from standin import StandIn, words_of
 
     class Vllm(StandIn):
+        is_cold = MODE == "cold_tokenizer"
+
         async def _route(self, request):
             if request.path == "/health":
                 return web.Response()
+            if request.path == "/tokenize" and self.is_cold:
+                self.is_cold = False
+                return web.Response(status=503)
             if request.path == "/tokenize" and MODE != "no_tokenize":
                 words = " ".join(map(words_of, (await request.json())["messages"])).split()
                 tokens = [zlib.crc32(word.encode()) % 30_000 for word in words]

@@ -143,3 +143,11 @@ def test_a_run_that_the_router_could_not_route_by_prefix_is_refused(stub):
     stub.set(mode="no_tokenize")
     with pytest.raises(TunelabError, match="did not route this run by prefix"):
         Lab("live", vllm_version="path").sweep(PAIR, CHAT.replace(requests=8), repeats=1)
+
+
+@pytest.mark.live
+def test_a_short_run_stands_if_only_its_first_prompt_was_routed_by_load(stub):
+    stub.set(mode="cold_tokenizer")
+    with Lab("live", vllm_version="path") as lab:
+        (run,) = lab.sweep(PAIR, CHAT.replace(requests=8), repeats=1)
+    assert run.summary()["prefix_cache_hit_rate"] > 0.5

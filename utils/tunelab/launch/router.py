@@ -28,6 +28,7 @@ VERSION = "0.1.17"
 _POLICIES = {"round_robin": "round_robin", "prefix": "cache_aware"}
 _DECISIONS = "vllm_router_prefix_routing_decisions_total"
 _MOST_UNREAD = 0.02  # of the prompts that it should have routed by prefix
+_FIRST_UNREAD = 1  # a cold vLLM may not give its first prompt's tokens in time
 _READY_LIMIT_S = 60
 _POLL_S = 0.1
 
@@ -138,7 +139,8 @@ class RoutedServing(Serving):
             raise EngineError(f"vllm-router does not answer ({error}): {self.log}") from None
         decisions = [s for family in families for s in family.samples if s.name == _DECISIONS]
         unread = sum(s.value for s in decisions if s.labels.get("outcome") == "missing_tokens")
-        if not decisions or unread > _MOST_UNREAD * sum(s.value for s in decisions):
+        allowed = _FIRST_UNREAD + _MOST_UNREAD * sum(s.value for s in decisions)
+        if not decisions or unread > allowed:
             raise EngineError(
                 f"vllm-router did not route this run by prefix. That takes its version {VERSION}, "
                 f"and replicas that answer /tokenize. Its log: {self.log}"
