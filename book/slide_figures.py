@@ -11,9 +11,10 @@ from typing import Any
 import nbformat
 from IPython.core.getipython import get_ipython
 from IPython.core.pylabtools import print_figure
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import AutoLocator
+from matplotlib.ticker import AutoLocator, LogLocator
 from nbclient import NotebookClient
 
 from tunelab.plot.alt_text import describe
@@ -89,10 +90,18 @@ def _enlarge(figure: Figure) -> None:
         if columns > 1:
             if isinstance(ax.xaxis.get_major_locator(), AutoLocator):
                 ax.locator_params("x", nbins=4)
+            if _spans_decades(ax):
+                ax.xaxis.set_major_locator(LogLocator())
             if ax.get_title("right"):  # on a line of its own, as both titles no longer fit on one
                 ax.set_title(f"{ax.get_title('left')}\n", loc="left")
     for text in figure.findobj(Text):
         text.set_fontsize(max(float(text.get_fontsize()), _LEAST_POINTS))
+
+
+def _spans_decades(ax: Axes) -> bool:
+    """So many that labels between the powers of ten would touch."""
+    low, high = ax.get_xlim()
+    return ax.get_xscale() == "log" and high > 1000 * low
 
 
 def _wrapped(label: str, inches: float) -> str:
