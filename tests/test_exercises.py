@@ -44,6 +44,8 @@ MISTAKES = {
     "hit_rate": (lambda t, r, prompt, prefix, _: prefix / prompt, "cache empty"),
     "best_drafts": (lambda rates, _: sum(rate > 0 for rate in rates), "adds to the cost"),
     "gain_seen": (lambda plain, itl, drafts, taken: taken / drafts * plain / itl, "own token"),
+    "gpus_to_buy": (lambda rate, limit, _, each, n: (rate // limit + 1 + n) * each, "usable share"),
+    "scattered_hit_rate": (lambda turns, count: (turns - 1) / (turns + 1) / count, "more chances"),
     "arrival_rate": (lambda _, later: later[2] / 10, "The queue grew"),
     "share_within": (lambda _, later, limit: dict(later)[limit] / later[-1][1], "calm hours"),
 }

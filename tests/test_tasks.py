@@ -26,6 +26,7 @@ TEMPTING = {  # an answer, and the limit that it misses
     "enough-replicas": ({"replicas": 8}, "gpus"),
     "a-short-system-prompt": ({"block_size": 128}, "prefix_cache_hit_rate"),
     "where-drafts-lose": ({"input_tokens": 4000, "concurrency": 256}, "median_tpot_ms"),
+    "hits-without-gpus": ({"router": "prefix", "kv_offloading_size": 32}, "p95_ttft_ms"),
 }
 
 
