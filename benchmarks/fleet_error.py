@@ -1,4 +1,4 @@
-"""The simulator's error on recorded workloads, and on published disaggregated runs.
+"""The simulator's error on recorded workloads and hit rates, and on published disaggregated runs.
 
     python benchmarks/fleet_error.py [RUNS.csv] [--write]
 
@@ -9,17 +9,17 @@ import argparse
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 import pandas as pd
 
-from tunelab import Load, Run, Server, read_runs, simulate
+from tunelab import Load, Run, Runs, Server, read_runs, simulate
 from tunelab.course.workloads import all_workloads
 from tunelab.paths import DATA
 from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.setups import prepare
-from tunelab.specs.gpus import find_gpu
+from tunelab.specs.gpus import DEFAULT_GPU, find_gpu
 
 PAGE = DATA.parent / "docs/fleets.md"
 TIMES = ("output_throughput", "median_tpot_ms", "median_ttft_ms")
@@ -32,15 +32,14 @@ ROUNDS = 10  # of requests for each user, as InferenceX sends
 
 
 def recorded_workloads() -> Iterator[dict[str, Any]]:
-    """Each GPU recording of a text workload, or of any other conversation."""
+    """Each GPU recording of a text workload."""
     names = {each.load: each.name for each in all_workloads() if not each.load.images}
     for path in sorted((DATA / "recordings").rglob("*.parquet")):
         run = read_runs(path)[0]
         if not isinstance(load := run.load, Load) or not find_gpu(run.provenance.hardware or ""):
             continue
-        name = names.get(load.replace(concurrency=None, rate=None, requests=None))
-        if name or load.turns > 1:
-            yield {"workload": name or "Other conversations", **_errors(run)}
+        if name := names.get(load.replace(concurrency=None, rate=None, requests=None)):
+            yield {"workload": name, **_errors(run)}
 
 
 def _errors(run: Run) -> dict[str, Any]:
@@ -73,6 +72,44 @@ def workload_table() -> list[str]:
         hits = f"{each.recorded.max():.1f}% | {each.off.max():.1f}{missed}"
         lines.append(f"| {name} | {len(each)} | {hits} | {times} |")
     return lines
+
+
+def recorded_pauses() -> Iterator[Runs]:
+    """The repeats of each recording whose users think between turns."""
+    for path in sorted((DATA / "recordings").rglob("*.parquet")):
+        runs = read_runs(path)
+        if isinstance(load := runs[0].load, Load) and load.think_time:
+            yield runs
+
+
+def _hit_percent(run: Run) -> float:
+    return 100 * float(run.summary()["prefix_cache_hit_rate"])
+
+
+def _hit_rate_row(runs: Runs) -> str:
+    """The simulator has no CPU, so its default GPU stands in for one, in 16 bits."""
+    server, load, about = runs[0].server, runs[0].load, runs[0].provenance
+    assert server and load and about.settings and about.hardware
+    gpu = about.hardware if find_gpu(about.hardware) else DEFAULT_GPU
+    version = about.settings.vllm_version
+    ours = simulate(server.replace(dtype=None), load, gpu=gpu, vllm_version=version)
+    recorded = [_hit_percent(run) for run in runs]
+    error = _hit_percent(ours) - median(recorded)
+    missed = f" (over {HIT_RATE_TARGET})" if abs(error) > HIT_RATE_TARGET else ""
+    replicas = f"{server.replicas}, `{server.router}`" if server.router else "1"
+    return (
+        f"| {replicas} | {about.settings.kv_cache_tokens:,} "
+        f"| {median(recorded):.1f}% ({min(recorded):.1f} to {max(recorded):.1f}) "
+        f"| {_hit_percent(ours):.1f}% | {error:+.1f}{missed} |"
+    )
+
+
+def hit_rate_table() -> list[str]:
+    return [
+        "| Replicas | Cache of each (tokens) | Recorded hit rate | Simulated | Error (points) |",
+        "|---|--:|--:|--:|--:|",
+        *sorted(map(_hit_rate_row, recorded_pauses())),
+    ]
 
 
 def disaggregated(row: Any, folder: Path) -> tuple[int, float, float]:
@@ -131,7 +168,8 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="?")
     parser.add_argument("--write", action="store_true", help=f"put the tables in {PAGE.name}")
     asked = parser.parse_args()
-    for lines in (workload_table(), *([disaggregated_table(asked.runs)] if asked.runs else [])):
+    published = [disaggregated_table(asked.runs)] if asked.runs else []
+    for lines in (workload_table(), hit_rate_table(), *published):
         table = "\n".join(lines) + "\n"
         print(table)
         if asked.write:
