@@ -31,11 +31,10 @@ CONFIGS = {
 ROUNDS = 10  # of requests for each user, as InferenceX sends
 
 
-def recorded_workloads() -> Iterator[dict[str, Any]]:
+def recorded_workloads(recordings: list[Runs]) -> Iterator[dict[str, Any]]:
     """Each GPU recording of a text workload."""
     names = {each.load: each.name for each in all_workloads() if not each.load.images}
-    for path in sorted((DATA / "recordings").rglob("*.parquet")):
-        run = read_runs(path)[0]
+    for run, *_ in recordings:
         if not isinstance(load := run.load, Load) or not find_gpu(run.provenance.hardware or ""):
             continue
         if name := names.get(load.replace(concurrency=None, rate=None, requests=None)):
@@ -56,8 +55,8 @@ def _errors(run: Run) -> dict[str, Any]:
     }
 
 
-def workload_table() -> list[str]:
-    rows = pd.DataFrame(recorded_workloads())
+def workload_table(recordings: list[Runs]) -> list[str]:
+    rows = pd.DataFrame(recorded_workloads(recordings))
     rows["off"] = (rows.simulated - rows.recorded).abs()
     groups = {
         f"{name}, {release}": g for (release, name), g in rows.groupby(["release", "workload"])
@@ -74,10 +73,9 @@ def workload_table() -> list[str]:
     return lines
 
 
-def recorded_pauses() -> Iterator[Runs]:
+def recorded_pauses(recordings: list[Runs]) -> Iterator[Runs]:
     """The repeats of each recording whose users think between turns."""
-    for path in sorted((DATA / "recordings").rglob("*.parquet")):
-        runs = read_runs(path)
+    for runs in recordings:
         if isinstance(load := runs[0].load, Load) and load.think_time:
             yield runs
 
@@ -104,11 +102,11 @@ def _hit_rate_row(runs: Runs) -> str:
     )
 
 
-def hit_rate_table() -> list[str]:
+def hit_rate_table(recordings: list[Runs]) -> list[str]:
     return [
         "| Replicas | Cache of each (tokens) | Recorded hit rate | Simulated | Error (points) |",
         "|---|--:|--:|--:|--:|",
-        *sorted(map(_hit_rate_row, recorded_pauses())),
+        *sorted(map(_hit_rate_row, recorded_pauses(recordings))),
     ]
 
 
@@ -169,7 +167,8 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help=f"put the tables in {PAGE.name}")
     asked = parser.parse_args()
     published = [disaggregated_table(asked.runs)] if asked.runs else []
-    for lines in (workload_table(), hit_rate_table(), *published):
+    recordings = [read_runs(path) for path in sorted((DATA / "recordings").rglob("*.parquet"))]
+    for lines in (workload_table(recordings), hit_rate_table(recordings), *published):
         table = "\n".join(lines) + "\n"
         print(table)
         if asked.write:

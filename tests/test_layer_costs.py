@@ -9,7 +9,7 @@ from helpers import warned
 from tunelab import Load, Server, TunelabError, memory, model_shape, simulate
 from tunelab.simulator.cache_layout import cache_layout
 from tunelab.simulator.cluster import Cluster
-from tunelab.simulator.simulation import prepare
+from tunelab.simulator.setups import prepare
 from tunelab.specs.layers import Attention, Experts, Recurrent
 
 CHAT = Load(512, 64)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tunelab import Load, Mix, Server, simulate, simulate_steps
 from tunelab.simulator.cluster import Cluster
-from tunelab.simulator.simulation import prepare
+from tunelab.simulator.setups import prepare
 from tunelab.specs.trace import Arrival, Trace
 
 V1 = Server("llama-3.1-8b", max_model_len=256, max_num_seqs=8)

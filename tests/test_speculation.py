@@ -9,7 +9,7 @@ from test_simulator import LLAMA as LLAMA_CONFIG
 from tunelab import Lab, Load, Runs, Server, TunelabError, read_runs, simulate, simulate_steps
 from tunelab.paths import cache_dir
 from tunelab.simulator.cluster import Cluster
-from tunelab.simulator.simulation import prepare
+from tunelab.simulator.setups import prepare
 
 LLAMA = Server("llama-3.1-8b", max_model_len=8192, vllm_version="current")
 ONE_USER = Load(512, 201, concurrency=1)

@@ -10,13 +10,13 @@ from statistics import fmean
 from typing import Any
 
 from tunelab.errors import SettingsError
-from tunelab.results.provenance import Provenance, Settings
+from tunelab.results.provenance import Provenance
 from tunelab.simulator.clients import Call
 from tunelab.simulator.playback import Playback, playback_of
+from tunelab.simulator.provenance import provenance_of
 from tunelab.simulator.setups import prepare
-from tunelab.specs.hardware import several
 from tunelab.specs.load import Load, Mix
-from tunelab.specs.server import Server, described, engine_count
+from tunelab.specs.server import Server
 
 MOST_OUTPUT_TOKENS = 3_000_000  # a browser has less memory, and its reader less patience
 _PERCENTILES = {"median": 50, "p95": 95, "p99": 99, "max": 100}
@@ -43,7 +43,7 @@ class PlainRun:
 
     def summary(self) -> dict[str, Any]:
         calls, totals = self.played.calls, self.played.samples[-1]
-        duration = max(call.ended for call in calls) - min(map(_planned, calls))
+        duration = max(call.ended for call in calls) - min(call.asked for call in calls)
         queries = totals.prefix_cache_queries
         summary = _Summary(
             request_throughput=len(calls) / duration,
@@ -66,20 +66,8 @@ def simulate(
     server: Server, load: Load | Mix, *, gpu: str = "h100", vllm_version: str | None = None
 ) -> PlainRun:
     setup = prepare(server, load, gpu, vllm_version, MOST_OUTPUT_TOKENS)
-    config = setup.config
-    provenance = Provenance(
-        origin="simulated",
-        model=described(server, config.model.name, config.quantization),
-        hardware=several(engine_count(server) * server.tensor_parallel_size, config.gpu.name),
-        settings=Settings(config.engine, config.release.version),
-        accuracy=setup.accuracy,
-    )
-    played = playback_of(config, setup.constants, load, setup.accuracy, setup.warnings)
-    return PlainRun(played, server, provenance)
-
-
-def _planned(call: Call) -> float:
-    return call.sent if call.planned.at_s is None else call.due
+    played = playback_of(setup.config, setup.constants, load, setup.accuracy, setup.warnings)
+    return PlainRun(played, server, provenance_of(setup.config, setup.accuracy))
 
 
 def _tpot(call: Call) -> float:

@@ -19,7 +19,7 @@ from tunelab.specs.gpus import GpuModel, built_in_gpus
 from tunelab.specs.hardware import several
 from tunelab.specs.load import Load, bounds, longest_request
 from tunelab.specs.models import find_shape
-from tunelab.specs.server import Server, as_written, engine_count
+from tunelab.specs.server import Server, as_written, gpu_count
 from tunelab.specs.values import one_of
 
 Form = dict[str, str]  # the fields of book/pages/predict.md, as typed
@@ -109,7 +109,7 @@ def _load(form: Form, level: float) -> Load:
 
 
 def _fit(server: Server, gpu: GpuModel, release: Release, tokens: int) -> dict[str, Any]:
-    row = {"gpu": several(engine_count(server) * server.tensor_parallel_size, gpu.name)}
+    row = {"gpu": several(gpu_count(server), gpu.name)}
     try:
         config = deploy(server, gpu, release)
     except SettingsError as refusal:

@@ -7,11 +7,13 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tunelab.errors import FileError
+from tunelab.errors import FileError, SettingsError
 from tunelab.specs.values import user_path
 
 if TYPE_CHECKING:
     from tunelab.results.run import Run
+
+_PICTURES = (".png", ".svg", ".pdf")
 
 
 def check_out(path: Path) -> None:
@@ -27,6 +29,11 @@ def check_out(path: Path) -> None:
     check_replaceable(user_path(path))
     if user_path(path).is_symlink() and not _holds_something(file):  # such as /dev/stdout
         raise FileError(f"{path} is a link, and not to a result file. Give --out another name.")
+
+
+def check_picture_name(path: Path) -> None:
+    if path.suffix.lower() not in _PICTURES:
+        raise SettingsError(f"--plot takes a file that ends in {', '.join(_PICTURES)}, not {path}.")
 
 
 def check_writable(path: Path) -> None:

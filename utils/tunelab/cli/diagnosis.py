@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from tunelab.cli.destinations import check_picture_name
 from tunelab.cli.options import Json, server_options
-from tunelab.errors import FileError, SettingsError, printable_line
+from tunelab.errors import FileError, printable_line
 from tunelab.specs.values import user_path
 
 if TYPE_CHECKING:
     from tunelab.triage.examination import Examination
 
-_PICTURES = (".png", ".svg", ".pdf")
 _WIDTH = 100
 
 
@@ -66,8 +66,7 @@ def diagnose(
 
 
 def _check_plot(path: Path) -> None:
-    if path.suffix.lower() not in _PICTURES:
-        raise SettingsError(f"--plot takes a file that ends in {', '.join(_PICTURES)}, not {path}.")
+    check_picture_name(path)
     if not path.absolute().parent.is_dir():
         raise FileError(f"Cannot write {path}: there is no folder {path.parent}.")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tunelab.cli.destinations import check_writable
+from tunelab.cli.destinations import check_picture_name, check_writable
 from tunelab.cli.options import GivenServer, Json, WorkloadName, load_options, server_options, using
 from tunelab.errors import SettingsError
 from tunelab.releases.settings import size
@@ -19,8 +19,6 @@ from tunelab.specs.values import user_path
 if TYPE_CHECKING:
     from tunelab.results.goal import Goal
     from tunelab.tuner.fleets import FleetPlan
-
-_FIGURES = (".png", ".svg", ".pdf")
 
 
 @wraps(load_options)
@@ -138,8 +136,7 @@ def _amount(text: str) -> float:
 def _check_figure(path: Path, load: Load | None) -> None:
     if not load:
         raise SettingsError("--plot draws fleets, so it needs traffic and a goal.")
-    if path.suffix.lower() not in _FIGURES:
-        raise SettingsError(f"--plot takes a file that ends in {', '.join(_FIGURES)}, not {path}.")
+    check_picture_name(path)
     check_writable(path)
 
 

@@ -12,7 +12,7 @@ from tunelab.paths import DATA
 from tunelab.results.run import Run
 from tunelab.simulator.simulation import simulate
 from tunelab.specs.load import Load, Mix
-from tunelab.specs.server import Server, engine_count
+from tunelab.specs.server import Server, gpu_count
 from tunelab.specs.values import from_toml, one_of, wrong_kind
 
 
@@ -30,7 +30,7 @@ class Limit:
     def figure(self, run: Run) -> float:
         if self.metric == "gpus":
             assert run.server
-            return engine_count(run.server) * run.server.tensor_parallel_size
+            return gpu_count(run.server)
         summary = (run.only(self.part) if self.part else run).summary()
         value = summary[self.metric]
         return float(len(value) if self.metric == "warnings" else value or 0)

@@ -15,10 +15,15 @@ from tunelab.releases.table import CURRENT, DEFAULT_VERSION, number
 from tunelab.specs.gpus import AMPERE
 from tunelab.specs.hardware import Gpu, Machine
 from tunelab.specs.keys import shown_variable
-from tunelab.specs.layers import Experts
 from tunelab.specs.load import Load, Mix, check_length, parts_of
 from tunelab.specs.models import built_in, find_shape
-from tunelab.specs.server import Server, check_blocks, check_budget, engines_in_replica
+from tunelab.specs.server import (
+    Server,
+    check_blocks,
+    check_budget,
+    engines_in_replica,
+    has_fp8_cache,
+)
 
 CPU_BLOCK = 16  # tokens; with the CPU's default of 128, short prefixes never hit
 _ADA = 8.9  # the compute capability from which a card has fp8 arithmetic
@@ -147,8 +152,7 @@ def _check_fleet(server: Server) -> None:
 
 def _shares_experts(server: Server) -> bool:
     """Data-parallel engines each hold only a part of the experts."""
-    layers = server.shape.layers if server.shape else ()
-    return engines_in_replica(server) > 1 and any(isinstance(each, Experts) for each in layers)
+    return engines_in_replica(server) > 1 and bool(server.shape and server.shape.has_experts)
 
 
 def _with_defaults_that_start(server: Server, machine: Machine, release: Release) -> Server:
@@ -172,7 +176,7 @@ def _check_v1_kernels(server: Server, gpu: Gpu, release: Release) -> None:
             'it and V0 cannot be compared with V1. Use engine="v0", a newer release, or the '
             "recorded target."
         )
-    fp8_cache = str(server.kv_cache_dtype).startswith("fp8")
+    fp8_cache = has_fp8_cache(server)
     if fp8_cache and capability < traits.v1_fp8_kv_capability:
         raise SettingsError(
             f"{_below(gpu, traits.v1_fp8_kv_capability)}, so V1 in vLLM {release.version} has no "

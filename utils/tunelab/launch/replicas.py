@@ -21,8 +21,7 @@ from tunelab.observe import log
 from tunelab.ray_serve import llm_config
 from tunelab.releases.resolution import default_limits
 from tunelab.specs.hardware import Machine
-from tunelab.specs.load import bounds
-from tunelab.specs.server import Server
+from tunelab.specs.server import Server, replica_count
 
 _ANSWER_LIMIT_S = 30
 _CARD_SHARE = 0.9  # of a GPU's memory, for all its replicas together
@@ -44,7 +43,7 @@ def adapt(server: Server, engine: Engine, machine: Machine, address: str | None)
 
 def sharing_cards(server: Server, machine: Machine, address: str | None = None) -> Server:
     """With a lower gpu_memory_utilization, if this machine has fewer GPUs than replicas."""
-    most = bounds(server.replicas or 1)[1]
+    most = replica_count(server)
     if not (address or machine.gpus) and most > machine.cores:
         raise SettingsError(f"Each replica needs a core. Use {machine.cores} replicas or fewer.")
     if (sharing := _on_each_card(server, machine, address)) == 1:
@@ -65,7 +64,7 @@ def sharing_cards(server: Server, machine: Machine, address: str | None = None) 
 
 def _on_each_card(server: Server, machine: Machine, address: str | None) -> int:
     """More than 1 where a cluster of our own has fewer GPUs than its replicas need."""
-    needed = bounds(server.replicas or 1)[1] * server.tensor_parallel_size
+    needed = replica_count(server) * server.tensor_parallel_size
     return math.ceil(needed / len(machine.gpus)) if machine.gpus and not address else 1
 
 
@@ -78,7 +77,7 @@ class RayServing(Serving):
     def probe(self, kill_after: float | None) -> Callable[[], dict[str, float]]:
         if kill_after and self._address:
             raise SettingsError("A replica is killed only on a cluster that this lab started.")
-        most, due, killed = bounds(self.server.replicas or 1)[1], None, False
+        most, due, killed = replica_count(self.server), None, False
 
         def sample() -> dict[str, float]:
             nonlocal due, killed
@@ -96,7 +95,7 @@ class RayServing(Serving):
     def _program(self, engine: Engine, machine: Machine, variables: dict[str, str]) -> list[object]:
         self._scratch = folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, for its Unix sockets
         self._status_file = folder / "status.json"
-        most = bounds(self.server.replicas or 1)[1]
+        most = replica_count(self.server)
         plan: dict[str, Any] = {
             "name": f"tunelab-{secrets.token_hex(4)}",  # never that of a cluster's own application
             "address": self._address,
@@ -157,7 +156,7 @@ class RayServing(Serving):
 
 def private_node(server: Server, machine: Machine) -> dict[str, int]:
     """What a cluster of our own offers. Ray waits for ever for CPUs, but only counts them."""
-    needed = _CPUS_A_REPLICA * bounds(server.replicas or 1)[1] if machine.gpus else 0
+    needed = _CPUS_A_REPLICA * replica_count(server) if machine.gpus else 0
     return {"num_cpus": max(machine.cores, needed), "object_store_memory": _OBJECT_STORE_BYTES}
 
 

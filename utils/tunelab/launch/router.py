@@ -21,8 +21,7 @@ from tunelab.launch.replicas import sharing_cards
 from tunelab.launch.serving import NO_PROXY, Serving, new_log, served_models
 from tunelab.paths import cache_dir
 from tunelab.specs.hardware import Machine
-from tunelab.specs.load import bounds
-from tunelab.specs.server import Server, engines_in_replica
+from tunelab.specs.server import Server, engines_in_replica, replica_count
 
 VERSION = "0.1.17"
 _POLICIES = {"round_robin": "round_robin", "prefix": "cache_aware"}
@@ -66,15 +65,11 @@ def adapt(server: Server, machine: Machine) -> Server:
 def placed(server: Server, machine: Machine, number: int) -> dict[str, str]:
     """The variables that give one replica its own GPUs or cores. GPUs are shared in turn."""
     if not machine.gpus:
-        cores = usable_cores()[number :: _count(server)]
+        cores = usable_cores()[number :: replica_count(server)]
         return {"VLLM_CPU_OMP_THREADS_BIND": ",".join(map(str, cores))}
     cards, ranks = visible_cards(machine), server.tensor_parallel_size
     own = (cards[(number * ranks + rank) % len(cards)] for rank in range(ranks))
     return {"CUDA_VISIBLE_DEVICES": ",".join(own)}
-
-
-def _count(server: Server) -> int:
-    return bounds(server.replicas or 1)[1]
 
 
 class RoutedServing(Serving):
@@ -103,8 +98,8 @@ class RoutedServing(Serving):
         except BaseException:
             self.stop()
             raise
-        first, gpus = self._replicas[0].launch, _count(server) * server.tensor_parallel_size
-        notes = [f"{_count(server)} replicas behind {_described(server)}"]
+        first, gpus = self._replicas[0].launch, replica_count(server) * server.tensor_parallel_size
+        notes = [f"{replica_count(server)} replicas behind {_described(server)}"]
         if gpus > len(machine.gpus) > 0:
             notes.append("its replicas shared a GPU, so its times are not those of a fleet")
         provenance = replace(
@@ -162,7 +157,7 @@ class RoutedServing(Serving):
 
     def _start_replicas(self, engine: Engine, machine: Machine, options: dict[str, Any]) -> None:
         """Side by side, unless each would measure its cache on a card that another is filling."""
-        server, count = self.server, _count(self.server)
+        server, count = self.server, replica_count(self.server)
         measures_free_memory = not server.kv_cache_memory_bytes
         in_turn = measures_free_memory and count > len(machine.gpus) > 0
         given_up = Event()

@@ -14,7 +14,7 @@ from tunelab.releases.table import CURRENT, NEWEST
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.setups import Setup, prepare
 from tunelab.specs.load import longest_request
-from tunelab.specs.server import ROUTERS, Server, as_written, engine_count
+from tunelab.specs.server import ROUTERS, Server, as_written, gpu_count
 from tunelab.specs.speculation import read_speculation
 from tunelab.specs.values import one_of, whole, wrong_kind
 
@@ -27,7 +27,7 @@ def set_up(situation: Situation, change: Change) -> Setup:
     server = server_of(change)
     _check_model(situation, server)
     _check_flags(situation, server)
-    if (gpus := gpus_of(change)) > situation.most_gpus:
+    if (gpus := gpu_count(server)) > situation.most_gpus:
         raise SettingsError(f"That takes {gpus} GPUs, and {situation.most_gpus} are to be had.")
     if server.speculative_config:
         server = server.replace(speculative_config=_with_acceptance(situation, server))
@@ -59,8 +59,7 @@ def plainly(change: Change) -> Change:
 
 
 def gpus_of(change: Change) -> int:
-    server = server_of(change)
-    return engine_count(server) * server.tensor_parallel_size
+    return gpu_count(server_of(change))
 
 
 def _check_client(situation: Situation, change: Change) -> None:

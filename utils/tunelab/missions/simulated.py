@@ -18,7 +18,7 @@ from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.gauges import Sample
 from tunelab.simulator.playback import Playback, playback_of
 from tunelab.specs.hardware import several
-from tunelab.specs.server import engine_count
+from tunelab.specs.server import engine_count, gpu_count
 from tunelab.specs.values import non_default
 
 MARK = "SIMULATED"  # on each line of the log, in place of the level, the date and the source file
@@ -32,7 +32,7 @@ def simulated(situation: Situation, change: Change, day: int = 0) -> Evidence:
     config = setup.config
     played = playback_of(config, setup.constants, situation.load(change, day))
     engines = engine_count(config.server)
-    gpus = several(engines * config.server.tensor_parallel_size, config.gpu.name)
+    gpus = several(gpu_count(config.server), config.gpu.name)
     notes = list(config.notes)
     if engines > 1:
         notes.append(f"Counts are summed over {engines} engines, and cache usage is their mean.")
@@ -59,8 +59,7 @@ def _folded(line: str) -> list[str]:
 
 
 def _reply(call: Call) -> Reply:
-    asked = call.sent if call.planned.at_s is None else call.due
-    return Reply(call.part, asked, call.token_times, call.output_tokens)
+    return Reply(call.part, call.asked, call.token_times, call.output_tokens)
 
 
 def _start_up(change: Change, config: Deployment) -> Iterator[str]:

@@ -124,9 +124,8 @@ class Activity:
                 finished + left / 2
             )
         # A running request holds its prompt and, on average, half of its reply.
-        held = [s.kv_cache_usage / s.running for s in self.busy if s.kv_cache_usage and s.running]
-        if held and self.prefill_ratio and self.startup.kv_cache_tokens:
-            reply = median(held) * self.startup.kv_cache_tokens / (self.prefill_ratio + 0.5)
+        if self._usage_of_one and self.prefill_ratio and self.startup.kv_cache_tokens:
+            reply = self._usage_of_one * self.startup.kv_cache_tokens / (self.prefill_ratio + 0.5)
             return reply * self.prefill_ratio, reply
         return None
 
@@ -140,9 +139,8 @@ class Activity:
 
     def usage(self, running: float) -> float | None:
         """The share of the KV cache that so many requests hold."""
-        held = [s.kv_cache_usage / s.running for s in self.busy if s.kv_cache_usage and s.running]
-        if held:
-            return running * median(held)
+        if self._usage_of_one:
+            return running * self._usage_of_one
         if self.lengths and self.startup.kv_cache_tokens:
             prompt, reply = self.lengths
             own = prompt * (1 - (self.hit_rate or 0)) + reply / 2
@@ -162,18 +160,15 @@ class Activity:
         raise throughput by at most 1 / (1 - this share).
         """
         startup = self.startup
-        # Experts do less arithmetic for their bytes, but in small matrices that run slowly.
-        ridge = _RIDGE_TOKENS / math.sqrt(startup.active_share)
         cache = 0.0
         if startup.kv_cache_gib and startup.weights_gib:
             cache = min(1, self.usage(running) or 0) * startup.kv_cache_gib / startup.weights_gib
-        return 1 / (1 + (tokens or self.step_tokens(running)) / ridge + cache)
+        return 1 / (1 + (tokens or self.step_tokens(running)) / self._ridge_tokens + cache)
 
     def prefill_share(self, running: float) -> float:
         """About the share of the GPU's time that goes on prompts."""
         tokens = running * self.tokens_a_step * self.prefill_ratio
-        ridge = _RIDGE_TOKENS / math.sqrt(self.startup.active_share)
-        return tokens / ridge * self.fixed_share(running)
+        return tokens / self._ridge_tokens * self.fixed_share(running)
 
     def least_step_s(self, running: float) -> float | None:
         """What the GPU's own work takes. A small batch reads only the experts that it uses."""
@@ -217,6 +212,17 @@ class Activity:
         arrived = (finished + more) / seconds
         rates = f"about {arrived:,.1f} arrived each second, and {served:,.1f} were served"
         return Growth(f"{evidence} in {seconds:,.0f} s: {rates}.", arrived, served)
+
+    @cached_property
+    def _usage_of_one(self) -> float | None:
+        """The share of the KV cache that a running request was seen to hold."""
+        held = [s.kv_cache_usage / s.running for s in self.busy if s.kv_cache_usage and s.running]
+        return median(held) if held else None
+
+    @property
+    def _ridge_tokens(self) -> float:
+        """Experts do less arithmetic for their bytes, but in small matrices that run slowly."""
+        return _RIDGE_TOKENS / math.sqrt(self.startup.active_share)
 
     def _logged(self, rate: str) -> float:
         """Tokens in all the samples. The first is taken to cover as long as the others."""

@@ -18,7 +18,7 @@ from tunelab.observe.observation import (
 )
 from tunelab.observe.startup import flags_of, startup_from_settings, with_flags, with_shape
 from tunelab.results.cautions import NOTABLE_WAIT_MS
-from tunelab.results.delivery import pace_is_hidden
+from tunelab.results.delivery import completed_requests, pace_is_hidden
 from tunelab.results.run import Run
 from tunelab.results.steady_state import steadiness_of
 from tunelab.specs.gpus import find_gpu
@@ -79,7 +79,7 @@ def _totals(run: Run) -> Totals:
     )
     if run.reported is not None:
         return totals
-    done = run.requests[run.requests.failure == ""]
+    done = completed_requests(run)
     prompts = done.input_tokens.fillna(done.target_input_tokens)
     decoding_s = (done.e2el_ms - done.ttft_ms).sum() / 1000
     return replace(

@@ -30,6 +30,11 @@ class Call:
         return self.planned.output_tokens
 
     @property
+    def asked(self) -> float:
+        """When its user asked: at a rate, that may be before the client had a slot to send it."""
+        return self.sent if self.planned.at_s is None else self.due
+
+    @property
     def first_token(self) -> float:
         return self.token_times[0]
 

@@ -174,7 +174,7 @@ class Deployment(Resolved):
         for name in ("extra_body", "images", "json_schema"):
             if any(name in non_default(part) for part in parts):
                 raise SettingsError(f"The simulator does not model a load's {name}.")
-        longest = max(map(longest_request, parts))
+        longest = longest_request(load)
         unstored = 1 - self.num_speculative_tokens  # a reply's last token is not, and drafts are
         if not self.requests_that_fit(max(1, longest - unstored)):
             room = self.longest_that_fits(self.usable_cache_bytes, self.request_bytes) + unstored

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tunelab.errors import SettingsError
-from tunelab.specs.layers import Attention, Experts, FeedForward, Layers, Recurrent
+from tunelab.specs.layers import Attention, FeedForward, Layers, Recurrent
 from tunelab.specs.model_configs import read_shape
 from tunelab.specs.models import ModelShape
 from tunelab.specs.speculation import Speculation, random_draft
@@ -49,11 +49,10 @@ def _built_in_draft(target: ModelShape) -> ModelShape:
     """Multi-token prediction is one more block: full attention, and experts if it has any."""
     if not target.mtp_layers:
         raise SettingsError(f"{target.name} has no multi-token-prediction layer to draft with.")
-    has_experts = any(isinstance(group, Experts) for group in target.layers)
 
     def belongs(group: Layers) -> bool:
         if isinstance(group, FeedForward):
-            return group.shared or not has_experts
+            return group.shared or not target.has_experts
         return not (isinstance(group, Recurrent) or (isinstance(group, Attention) and group.window))
 
     kinds = {type(group): replace(group, count=1) for group in target.layers if belongs(group)}

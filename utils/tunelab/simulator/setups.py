@@ -10,7 +10,6 @@ from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.known_error import known_error
 from tunelab.simulator.startup import deploy, release_to_simulate
-from tunelab.specs.layers import Experts
 from tunelab.specs.load import Load, Mix, bounds, parts_of
 from tunelab.specs.server import Server, engines_in_replica
 
@@ -70,7 +69,7 @@ def _beyond_calibration(config: Deployment) -> Iterator[str]:
             "The simulator is not calibrated for disaggregated prefill and decode. docs/fleets.md "
             "gives its error on the few published runs."
         )
-    if engines_in_replica(server) > 1 and any(isinstance(g, Experts) for g in config.model.layers):
+    if engines_in_replica(server) > 1 and config.model.has_experts:
         yield (
             "The simulator is not calibrated for data parallelism with experts. It gives each "
             "engine the whole model, while vLLM shares the experts out and steps them together."

@@ -5,12 +5,11 @@ import pandas as pd
 from tunelab.errors import SettingsError
 from tunelab.results.run import Run
 from tunelab.simulator.cluster import Cluster
-from tunelab.simulator.setups import MAX_OUTPUT_TOKENS, Setup, prepare
-from tunelab.simulator.simulated_run import provenance_of, run_of
+from tunelab.simulator.provenance import provenance_of
+from tunelab.simulator.setups import MAX_OUTPUT_TOKENS, prepare
+from tunelab.simulator.simulated_run import run_of
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.server import Server, engine_count
-
-__all__ = ["MAX_OUTPUT_TOKENS", "Setup", "prepare", "simulate", "simulate_steps"]
 
 MAX_LISTED_TOKENS = 500_000  # for `simulate_steps`, which has a row for each
 

@@ -16,7 +16,6 @@ from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.drafts import find_draft
 from tunelab.simulator.working_memory import SORTING_SAMPLER_BYTES
 from tunelab.specs.gpus import GPUS_IN_A_NODE, HOPPER, GpuModel, runs_on
-from tunelab.specs.layers import Experts
 from tunelab.specs.load import bounds
 from tunelab.specs.model_configs import find_model, names_fp8_cache
 from tunelab.specs.models import ModelShape
@@ -43,7 +42,7 @@ def deploy(server: Server, gpu: GpuModel, release: Release) -> Deployment:
         server = server.replace(kv_cache_dtype="fp8")
         notes.append("This checkpoint asks for an fp8 KV cache, and vLLM obeys it.")
     _check_modelled(server, gpu, release)
-    if server.enable_expert_parallel and not any(isinstance(g, Experts) for g in model.layers):
+    if server.enable_expert_parallel and not model.has_experts:
         raise SettingsError(f"{model.name} has no experts, so vLLM refuses enable_expert_parallel.")
     config = _fitted(server, model, gpu, release)
     _check_given_cache(config)

@@ -235,8 +235,10 @@ def load_from_dict(parts: dict[str, Any]) -> Load | Mix:
     return loads[""] if "" in loads else Mix(**loads)
 
 
-def longest_request(load: Load) -> int:
+def longest_request(load: Load | Mix) -> int:
     """Prompt and reply together, in tokens."""
+    if isinstance(load, Mix):
+        return max(map(longest_request, parts_of(load).values()))
     if load.trace:
         return max(each.input_tokens + each.output_tokens for each in load.trace.arrivals)
     turn = bounds(load.input_tokens)[1] + bounds(load.output_tokens)[1] - load.prefix_tokens

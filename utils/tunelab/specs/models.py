@@ -103,6 +103,10 @@ class ModelShape:
         """Whether its architecture came to vLLM after 0.9.2."""
         return family(self.model_type) in NOT_IN_VLLM_0_9_2
 
+    @property
+    def has_experts(self) -> bool:
+        return any(isinstance(group, Experts) for group in self.layers)
+
     def stored_as(self, stored: WeightFormat) -> "ModelShape":
         """With every layer in one format. The embeddings stay in 16 bits."""
         return replace(self, groups=tuple(replace(group, stored=stored) for group in self.layers))

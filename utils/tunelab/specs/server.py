@@ -334,10 +334,23 @@ def engines_in_replica(server: Server) -> int:
     return server.data_parallel_size or 1
 
 
+def replica_count(server: Server) -> int:
+    """At its largest, without those that only prefill."""
+    return server.replicas[1] if isinstance(server.replicas, tuple) else server.replicas or 1
+
+
 def engine_count(server: Server) -> int:
-    """In the whole fleet, at its largest. Each has `tensor_parallel_size` GPUs."""
-    replicas = server.replicas[1] if isinstance(server.replicas, tuple) else server.replicas or 1
-    return (replicas + (server.prefill_replicas or 0)) * engines_in_replica(server)
+    """In the whole fleet, at its largest."""
+    return (replica_count(server) + (server.prefill_replicas or 0)) * engines_in_replica(server)
+
+
+def gpu_count(server: Server) -> int:
+    """Each engine has a GPU for every tensor-parallel rank."""
+    return engine_count(server) * server.tensor_parallel_size
+
+
+def has_fp8_cache(server: Server) -> bool:
+    return str(server.kv_cache_dtype).startswith("fp8")
 
 
 def names_only_a_config(server: Server) -> bool:
@@ -415,7 +428,7 @@ def check_blocks(server: Server, block_size: int) -> None:
 def described(server: Server, model: str, weights: str | None) -> str:
     """The model as a figure's caption names it."""
     words = [model, weights]
-    if str(server.kv_cache_dtype).startswith("fp8"):
+    if has_fp8_cache(server):
         words.append("with fp8 KV")
     if server.speculative_config:
         words.append("with speculation")

@@ -6,8 +6,6 @@ from typing import Any
 
 from tunelab.errors import SettingsError
 from tunelab.simulator.deployment import Deployment
-from tunelab.specs.layers import Experts
-from tunelab.specs.load import bounds
 from tunelab.specs.server import Server, is_given
 from tunelab.specs.values import one_of
 
@@ -44,15 +42,9 @@ def kinds_of(server: Server, unsplit: Deployment, allow: set[str]) -> list[Serve
     return list(dict.fromkeys(server.replace(**change) for change in changes))
 
 
-def replicas_in(group: Server) -> int:
-    """One, unless some prefill for others: then those that decode."""
-    return bounds(group.replicas or 1)[1]
-
-
 def expert_splits(server: Server, unsplit: Deployment) -> Iterator[Server]:
     """Several GPUs can each take a slice of every expert, or some whole ones."""
     yield server
-    has_experts = any(isinstance(group, Experts) for group in unsplit.model.layers)
     is_free = not is_given(server, "enable_expert_parallel")
-    if has_experts and is_free and server.tensor_parallel_size > 1:
+    if unsplit.model.has_experts and is_free and server.tensor_parallel_size > 1:
         yield server.replace(enable_expert_parallel=True)

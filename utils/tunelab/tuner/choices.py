@@ -8,7 +8,7 @@ from tunelab.errors import SettingsError, TunelabError
 from tunelab.releases.release import Release
 from tunelab.releases.resolution import V0_CHUNKS_ABOVE, chunks
 from tunelab.specs.model_configs import find_model
-from tunelab.specs.server import Server, engine_count, is_given
+from tunelab.specs.server import Server, has_fp8_cache, is_given
 
 CHOICES: dict[str, tuple[Any, ...]] = {  # the likeliest first, for a search that runs out of time
     "max_num_batched_tokens": (1024, 4096, 512, 2048, 256, 8192, 16384),
@@ -17,11 +17,6 @@ CHOICES: dict[str, tuple[Any, ...]] = {  # the likeliest first, for a search tha
     "enable_prefix_caching": (True, False),
 }
 _LARGEST_DEFAULT_SEQS = 1024
-
-
-def gpus_of(server: Server) -> int:
-    """For one copy of it: each of its engines has a GPU for every tensor-parallel rank."""
-    return server.tensor_parallel_size * engine_count(server)
 
 
 def splits(server: Server, sizes: Iterable[int]) -> list[Server]:
@@ -54,7 +49,7 @@ def neighbours(server: Server, name: str, release: Release) -> Iterator[Server]:
 
 def may_crash(server: Server) -> bool:
     """V0 with an fp8 KV cache and chunked prefill: vLLM issues 4381 and 7714."""
-    if server.engine != "v0" or not str(server.kv_cache_dtype).startswith("fp8"):
+    if server.engine != "v0" or not has_fp8_cache(server):
         return False
     length = server.max_model_len or _positions(server)
     return chunks(server.enable_chunked_prefill, "v0", length)

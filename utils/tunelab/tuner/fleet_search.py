@@ -17,17 +17,25 @@ from tunelab.releases.release import Release
 from tunelab.results.goal import Goal
 from tunelab.results.steady_state import RAMPS
 from tunelab.simulator.deployment import Deployment
-from tunelab.simulator.simulation import Setup, prepare, simulate
+from tunelab.simulator.setups import Setup, prepare
+from tunelab.simulator.simulation import simulate
 from tunelab.specs.gpus import GpuModel
-from tunelab.specs.load import parts_of
-from tunelab.specs.server import Server, command_notes, engines_in_replica, is_given
+from tunelab.specs.load import longest_request, parts_of
+from tunelab.specs.server import (
+    Server,
+    command_notes,
+    engines_in_replica,
+    gpu_count,
+    has_fp8_cache,
+    is_given,
+    replica_count,
+)
 from tunelab.specs.values import non_default, positive
-from tunelab.tuner.allowances import allowed, expert_splits, kinds_of, replicas_in
+from tunelab.tuner.allowances import allowed, expert_splits, kinds_of
 from tunelab.tuner.capacity import Capacity
-from tunelab.tuner.choices import gpus_of, neighbours
+from tunelab.tuner.choices import neighbours
 from tunelab.tuner.fleets import Fleet, FleetPlan, Shortfall
 from tunelab.tuner.limits import error_of, limit_of
-from tunelab.tuner.margins import longest_of
 from tunelab.tuner.placements import Refusal, gib, notes_on, placements, started, unsplit_of
 from tunelab.tuner.prices import Price, prices_of
 from tunelab.tuner.traffic import Traffic
@@ -49,7 +57,7 @@ class Candidate:
 
     @property
     def gpus(self) -> int:
-        return gpus_of(self.config.server)
+        return gpu_count(self.config.server)
 
 
 class FleetSearch:
@@ -67,7 +75,7 @@ class FleetSearch:
         if traffic.rate > _MOST_RATE:
             raise SettingsError(f"A plan is for at most {_MOST_RATE:,.0f} requests a second.")
         self._traffic, self._goal, self._share, self._release = traffic, goal, share, release
-        self._tokens = longest_of(traffic.load)
+        self._tokens = longest_request(traffic.load)
         self._unsplit = unsplit_of(server, release)
         self._unsplit.check(traffic.load)
         self._kinds = kinds_of(server, self._unsplit, allowed(allow, server))
@@ -168,7 +176,7 @@ class FleetSearch:
         capacity, server, traffic = candidate.capacity, candidate.config.server, self._traffic
         rate = capacity.highest_rate()
         copies = self._copies(rate)
-        replicas = copies * replicas_in(server)
+        replicas = copies * replica_count(server)
         working = capacity.held_at(min(rate, traffic.rate / copies))
         setup = self._setup(candidate)
         limit, reason = None, "No higher rate was tried."
@@ -262,7 +270,7 @@ def _strain(shortfall: Shortfall) -> float:
 def _split(server: Server, copies: int) -> str:
     """Such as "3 replicas of 4 GPUs, expert parallel"."""
     size = server.tensor_parallel_size * engines_in_replica(server)
-    count = copies * replicas_in(server)
+    count = copies * replica_count(server)
     replicas = f"{count:,} {'replica' if count == 1 else 'replicas'}"
     if server.prefill_replicas:
         replicas = f"{copies * server.prefill_replicas:,} prefill and {count:,} decode replicas"
@@ -273,19 +281,15 @@ def _split(server: Server, copies: int) -> str:
         words.append(f"{server.data_parallel_size} data-parallel engines")
     if server.quantization:
         words.append(f"{server.quantization} weights")
-    if _has_fp8_cache(server):
+    if has_fp8_cache(server):
         words.append("fp8 KV")
     if server.speculative_config:
         words.append("speculation")
     return ", ".join(words)
 
 
-def _has_fp8_cache(server: Server) -> bool:
-    return str(server.kv_cache_dtype).startswith("fp8")
-
-
 def _on_liberties(server: Server) -> Iterator[str]:
-    if server.quantization or _has_fp8_cache(server):
+    if server.quantization or has_fp8_cache(server):
         yield "Quantising can change the model's answers: check them."
     if server.speculative_config:
         yield (

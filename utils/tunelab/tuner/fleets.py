@@ -10,9 +10,8 @@ from tunelab.results.goal import Goal
 from tunelab.results.run import Run
 from tunelab.simulator.simulation import simulate
 from tunelab.specs.load import Load, Mix
-from tunelab.specs.server import Server
+from tunelab.specs.server import Server, gpu_count
 from tunelab.specs.values import positive, wrong_kind
-from tunelab.tuner.choices import gpus_of
 from tunelab.tuner.limits import NAMES
 from tunelab.tuner.placements import Refusal
 from tunelab.tuner.probes import probe_of
@@ -139,12 +138,12 @@ class FleetPlan:
 
     def with_more_replicas(self, option: Fleet) -> pd.DataFrame:
         """What latency money buys: the option, and then larger fleets of the same replica."""
-        copies = option.gpus // gpus_of(option.server)
+        copies = option.gpus // gpu_count(option.server)
         rows = {option.gpus: option.latency_ms}
         for count in sorted({math.ceil(copies * times) for times in _LARGER}):
             loads = option.traffic.samples(self.rate / count, option.replica_requests)
             runs = [simulate(option.server, load, gpu=option.gpu) for load in loads]
-            rows[count * gpus_of(option.server)] = probe_of(runs, self.goal).reached(self.share)
+            rows[count * gpu_count(option.server)] = probe_of(runs, self.goal).reached(self.share)
         return pd.DataFrame(rows).T.rename_axis("gpus").reset_index().assign(origin="simulated")
 
     def holds(self, run: Run) -> bool:

@@ -2,9 +2,8 @@
 
 from tunelab.results.goal import Goal
 from tunelab.simulator.known_error import engine_name, held_out
-from tunelab.simulator.simulation import Setup
-from tunelab.specs.server import engine_count, engines_in_replica
-from tunelab.tuner.allowances import replicas_in
+from tunelab.simulator.setups import Setup
+from tunelab.specs.server import engine_count, engines_in_replica, replica_count
 from tunelab.tuner.probes import FULL_CACHE, Probe
 from tunelab.tuner.traffic import Traffic
 
@@ -43,7 +42,7 @@ def _api_server_load(setup: Setup, traffic: Traffic, rate: float) -> float:
     cost, server = setup.constants, setup.config.server
     token_us = traffic.input_tokens * cost.api_prompt_token_us
     token_us += traffic.output_tokens * cost.api_token_us
-    processes = replicas_in(server) * engines_in_replica(server)
+    processes = replica_count(server) * engines_in_replica(server)
     return rate * (cost.api_request_ms / 1e3 + token_us / 1e6) / processes
 
 

@@ -9,7 +9,7 @@ from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.simulation import simulate
 from tunelab.simulator.startup import deploy, longest_that_starts
 from tunelab.specs.gpus import GpuModel
-from tunelab.specs.load import Load, Mix, longest_request, parts_of
+from tunelab.specs.load import Load, Mix, longest_request
 from tunelab.specs.server import Server
 
 
@@ -34,11 +34,7 @@ def with_margin(
 
 
 def simulate_with_margin(server: Server, load: Load | Mix, *, gpu: str, release: Release) -> Run:
-    config, notes = with_margin(server, card_for(gpu), release, longest_of(load))
+    config, notes = with_margin(server, card_for(gpu), release, longest_request(load))
     chosen = config.server if notes else server
     run = simulate(chosen, load, gpu=gpu, vllm_version=release.version)
     return replace(run, notes=(*run.notes, *notes))
-
-
-def longest_of(load: Load | Mix) -> int:
-    return max(map(longest_request, parts_of(load).values()))

@@ -14,9 +14,9 @@ from tunelab.results.steady_state import burst_cautions, is_paced, steadiness_of
 from tunelab.simulator.calibration import card_for
 from tunelab.simulator.startup import release_to_simulate
 from tunelab.specs.load import Load, Mix, parts_of
-from tunelab.specs.server import Server, is_given
+from tunelab.specs.server import Server, gpu_count, is_given
 from tunelab.specs.values import non_default, positive, whole
-from tunelab.tuner.choices import CHOICES, gpus_of, neighbours, splits
+from tunelab.tuner.choices import CHOICES, neighbours, splits
 from tunelab.tuner.margins import simulate_with_margin
 from tunelab.tuner.shares import fleet_over_share, is_sustained, share_of
 from tunelab.tuner.trials import Runner, Trial, Tuning, judge
@@ -66,7 +66,7 @@ def tune(
 def _spare_gpus(tuning: Tuning, search: Callable[[int], "Search"]) -> Iterator[str]:
     """Tries the best setting of each split on 1, 2, 4, ... GPUs, until one does as well."""
     best, gpus = tuning.winner, 1
-    leaders = {gpus_of(trial.server): trial.server for trial in tuning.ranked()[::-1]}
+    leaders = {gpu_count(trial.server): trial.server for trial in tuning.ranked()[::-1]}
     while gpus < best.gpus and best.met >= _AS_GOOD:
         if fitting := [server for size, server in leaders.items() if size <= gpus]:
             fewer = search(gpus).compare(fitting).winner
@@ -152,12 +152,12 @@ class Search:
 
     def _splits(self, server: Server) -> list[Server]:
         """Each way to spend the GPUs on tensor parallelism and replicas."""
-        if gpus_of(server) > self._gpus:
+        if gpu_count(server) > self._gpus:
             sizes = (f"{name}={getattr(server, name)}" for name in _SIZES if is_given(server, name))
             raise SettingsError(
-                f"{' with '.join(sizes)} needs {gpus_of(server)} GPUs, and gpus={self._gpus}."
+                f"{' with '.join(sizes)} needs {gpu_count(server)} GPUs, and gpus={self._gpus}."
             )
-        return [each for each in splits(server, (1, 2, 4, 8)) if gpus_of(each) <= self._gpus]
+        return [each for each in splits(server, (1, 2, 4, 8)) if gpu_count(each) <= self._gpus]
 
     def _climb_from(self, start: Server) -> None:
         free = [name for name in CHOICES if not is_given(start, name)]
@@ -187,7 +187,7 @@ class Search:
 
     def _run(self, server: Server) -> Trial:
         """Replicas share nothing, so one of them is run, on its share of the traffic."""
-        replicas = self._gpus // gpus_of(server)
+        replicas = self._gpus // gpu_count(server)
         share = share_of(self._load, replicas, self._seconds)
         run = self._runner(server, share)
         if not (self._best or self._at_steady_state):  # decided once, so that trials compare

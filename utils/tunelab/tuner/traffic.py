@@ -36,7 +36,7 @@ class Steady:
             min(
                 _MOST_REQUESTS,
                 _MOST_OUTPUT_TOKENS / self.output_tokens,
-                MAX_PROMPT_TOKENS / 2 / max(map(longest_request, parts)),
+                MAX_PROMPT_TOKENS / 2 / longest_request(load),
             )
         )
         self.asked_requests = sum(part.requests or 0 for part in parts)

@@ -14,9 +14,8 @@ from tunelab.results.provenance import Provenance
 from tunelab.results.run import Run
 from tunelab.results.steady_state import Steadiness, steadiness_of
 from tunelab.specs.load import Load, Mix
-from tunelab.specs.server import Server
+from tunelab.specs.server import Server, gpu_count
 from tunelab.specs.values import non_default
-from tunelab.tuner.choices import gpus_of
 from tunelab.tuner.shares import is_sustained
 
 Runner = Callable[[Server, Load | Mix], Run]
@@ -45,7 +44,7 @@ class Trial:
 
     @property
     def gpus(self) -> int:
-        return self.replicas * gpus_of(self.server)
+        return self.replicas * gpu_count(self.server)
 
     def command(self) -> str:
         assert self.provenance.settings
