@@ -106,6 +106,12 @@ def test_09_warm_up_has_the_same_shape_and_is_left_out(standin):
     assert run.summary()["duration"] < 1.0
 
 
+def test_09_a_long_reply_is_not_waited_for_in_the_warm_up(standin):
+    server = standin()
+    bench(server, 40, 100, requests=1)
+    assert [body["max_tokens"] for body in server.bodies] == [64, 100]
+
+
 def test_10_256_requests_are_open_together(standin):
     server = standin(hold_until_open=256)
     run = bench(server, requests=300, concurrency=256, warmup=0, timeout=20)

@@ -8,6 +8,7 @@ from tunelab.specs.load import Load, bounds
 SAMPLE_EVERY_S = 0.5  # for server metrics; a scrape costs vLLM's API process a few milliseconds
 # Separate streams of random numbers, so that a change of lengths leaves the arrivals as they were.
 _INPUTS, _OUTPUTS, _ARRIVALS = range(3)
+_WARMUP_REPLY = 64  # tokens: its steps are all alike, so more would only take time
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,6 @@ def plan(load: Load) -> list[Planned]:
 def plan_warmup(load: Load) -> list[Planned]:
     if load.trace:
         _, input_tokens, output_tokens, _ = load.trace.arrivals[0]
-        return [Planned(input_tokens, output_tokens, None)] * load.warmup
-    longest = Planned(bounds(load.input_tokens)[1], bounds(load.output_tokens)[1], None)
-    return [longest] * load.warmup
+    else:
+        input_tokens, output_tokens = bounds(load.input_tokens)[1], bounds(load.output_tokens)[1]
+    return [Planned(input_tokens, min(output_tokens, _WARMUP_REPLY), None)] * load.warmup
