@@ -1,14 +1,15 @@
 from tunelab import Load, Server
 from tunelab.course import recorder
-from tunelab.course.rehearsal import compiles_while_serving
+from tunelab.course.rehearsal import rehearsal_for
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.host import local_host
 from tunelab.lab.recordings import Recordings
+from tunelab.specs.load import longest_request
 
 
-def test_only_mxfp4_weights_need_one():
+def test_weights_that_compile_while_serving_get_a_longer_one():
     models = ("gpt-oss-20b", "qwen3-8b", "someone/unknown")
-    assert [compiles_while_serving(Server(model)) for model in models] == [True, False, False]
+    assert [rehearsal_for(Server(model))[0].count for model in models] == [512, 256, 256]
 
 
 def test_it_comes_once_before_the_first_load_and_is_not_kept(stub, tmp_path, monkeypatch):
@@ -20,10 +21,9 @@ def test_it_comes_once_before_the_first_load_and_is_not_kept(stub, tmp_path, mon
         return measure(experiment, **options)
 
     monkeypatch.setattr(host, "measure", noting)
-    monkeypatch.setattr(recorder, "compiles_while_serving", lambda server: True)
     server, loads = Server("qwen2.5-0.5b", max_model_len=256), [Load(8, 2), Load(9, 2)]
     work = recorder.missing([[Measurement(server, load) for load in loads]], kept)
     assert not recorder.record(work, kept, host).errors
     assert sent[2:] == loads and len(stub.starts()) == 1
-    assert all(load.input_tokens[1] + 64 <= 256 for load in sent[:2])
+    assert all(longest_request(load) <= 256 for load in sent[:2])
     assert len(list(kept.folder.rglob("*.parquet"))) == len(loads)

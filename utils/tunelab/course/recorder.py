@@ -15,7 +15,7 @@ from tunelab.client.endpoint import Endpoint
 from tunelab.client.pool import Pool
 from tunelab.client.stream import RawReply
 from tunelab.course import batches
-from tunelab.course.rehearsal import compiles_while_serving, rehearse
+from tunelab.course.rehearsal import rehearse
 from tunelab.errors import EndpointError, OutOfTimeError, SettingsError, TunelabError
 from tunelab.lab.experiments import ApiCall, Experiment, Measurement, Start, device_for
 from tunelab.lab.host import Host
@@ -173,7 +173,7 @@ def _record_server(
     shrunk = serving.server.kv_cache_memory_bytes != server.kv_cache_memory_bytes
     start = Start(server, shared=shrunk, gpu=one_gpu(str(launch.provenance.hardware)))
     recordings.save(start, launch, launch.provenance)
-    cold = compiles_while_serving(server)
+    cold = bool(host.machine.gpus)
     for experiment in work[server]:
         began = time.monotonic()
         if cold and isinstance(experiment, Measurement) and not experiment.fresh:

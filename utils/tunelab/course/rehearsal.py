@@ -1,6 +1,7 @@
-"""Unrecorded loads for a server that compiles a kernel when it first meets a batch size.
+"""Unrecorded loads that take a new GPU server through its batch sizes and prompt lengths.
 
-Each compilation stalls it for seconds, and a load's own warm-up sends one request at a time.
+It loads a kernel when it first needs one, which holds a step's tokens back until the next step
+ends. With mxfp4 weights it compiles them, for seconds. A load's own warm-up is one request.
 """
 
 from tunelab.lab.experiments import Measurement
@@ -9,17 +10,21 @@ from tunelab.specs.load import Load
 from tunelab.specs.server import Server
 
 _LONGEST_STEP = 8192  # tokens: the default budget on a large card
-_REPLY = 64  # tokens
+_SHORT = 32  # tokens: a prompt and a reply of this length fit in one block
 
 
-def compiles_while_serving(server: Server) -> bool:
-    return server.shape is not None and server.shape.quantization == "mxfp4"
+def rehearsal_for(server: Server) -> list[Load]:
+    compiles = server.shape is not None and server.shape.quantization == "mxfp4"
+    burst, prompts = (512, 24) if compiles else (256, 8)
+    longest = max(1, min(_LONGEST_STEP, server.max_model_len or _LONGEST_STEP) - _SHORT)
+    short = (1, min(longest, _SHORT))
+    return [
+        # Replies of every length make a burst shrink through the batch sizes as it ends.
+        Load(short, (1, _SHORT), requests=burst, warmup=0),
+        Load((1, longest), 1, requests=prompts, concurrency=2, warmup=0),
+    ]
 
 
 def rehearse(server: Server, host: Host) -> None:
-    longest = max(1, min(_LONGEST_STEP, (server.max_model_len or _LONGEST_STEP) - _REPLY))
-    # Replies of every length make a burst shrink through the batch sizes as it ends.
-    batches = Load((1, min(longest, 128)), (1, _REPLY), requests=512)
-    prompts = Load((1, longest), 1, requests=24, concurrency=1)
-    for load in (batches, prompts):
+    for load in rehearsal_for(server):
         list(host.measure(Measurement(server, load), progress=False))
