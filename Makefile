@@ -42,6 +42,7 @@ lint: $(READY)
 outputs: $(READY)  ## Save new outputs in the notebooks, after a change to one
 	TUNELAB_TARGET=recorded $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb notebooks/solutions/*.ipynb
+	$(BIN)/python book/saved_figures.py
 	$(BIN)/python book/cover.py
 
 calibration: $(READY)  ## Fit the simulator again, and measure its error on the held-out recordings
