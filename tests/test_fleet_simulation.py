@@ -12,7 +12,7 @@ from tunelab import Load, Mix, Runs, Server, TunelabError, read_runs, simulate, 
 from tunelab.simulator import connectors
 from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.instance import Instance
-from tunelab.simulator.playback import play
+from tunelab.simulator.playback import playback_of
 from tunelab.simulator.request import Request
 from tunelab.simulator.routers import CacheAware, DataParallel
 from tunelab.simulator.setups import prepare
@@ -23,6 +23,11 @@ SERVER = Server("llama-3.1-8b", max_model_len=4096, block_size=16, vllm_version=
 BLOCK_GIB = 2**-9  # 16 tokens of this model
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "synthetic_acceptance_length": 2.5}
 CHAT = Load((300, 500), (20, 60), turns=4, api="chat", requests=96, concurrency=12)
+
+
+def play(server, load):
+    setup = prepare(server, load, "h100", None)
+    return playback_of(setup.config, setup.constants, load)
 
 
 def hit_rate(server, load):
@@ -312,10 +317,13 @@ WITHOUT_TABLES = """
 import sys
 sys.modules.update(numpy=None, pandas=None)  # so that importing either fails
 from tunelab import Load, Server
-from tunelab.simulator.playback import play
+from tunelab.simulator.playback import playback_of
+from tunelab.simulator.setups import prepare
 
 server = Server("llama-3.1-8b", replicas=2, router="prefix")
-playback = play(server, Load((9, 99), 5, rate=9, requests=6))
+load = Load((9, 99), 5, rate=9, requests=6)
+setup = prepare(server, load, "h100", None)
+playback = playback_of(setup.config, setup.constants, load)
 print([len(call.token_times) for call in playback.calls], playback.samples[-1].generation_tokens)
 """
 

@@ -127,5 +127,6 @@ def test_a_server_whose_result_depends_on_the_whole_card_is_recorded_alone():
 
     assert form(LLAMA).kv_cache_memory_bytes == (8192 + 2048) * 128 * 1024
     assert form(LLAMA, Start(LLAMA)) is None
-    assert form(LLAMA, Measurement(LLAMA, CHAT, fresh=True)) is None
+    assert form(LLAMA, Measurement(LLAMA, CHAT, fresh=True)) == form(LLAMA)
+    assert form(LLAMA, Measurement(LLAMA, CHAT, 2, fresh=True)) is None
     assert form(LLAMA.replace(gpu_memory_utilization=0.5)) is None

@@ -40,7 +40,7 @@ def sharing_form(
         or server.replicas
         or server.gpu_memory_utilization
         or server.num_gpu_blocks_override
-        or any(each.fresh for each in measurements)
+        or sum(each.repeats for each in measurements if each.fresh) > 1  # it must start again
         or (log_wanted and not server.kv_cache_memory_bytes)  # it shows the cache's size
     )
     if alone or not server.shape:

@@ -10,9 +10,8 @@ from tunelab.simulator.connectors import host_gb_s, network_gb_s
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.gauges import Sample
-from tunelab.simulator.setups import prepare
 from tunelab.specs.load import Load, Mix, parts_of
-from tunelab.specs.server import Server, engine_count, engines_in_replica
+from tunelab.specs.server import engine_count, engines_in_replica
 
 
 @dataclass(frozen=True)
@@ -21,14 +20,6 @@ class Playback:
     samples: list[Sample]  # of the whole fleet's gauges and counters
     accuracy: str | None
     notes: tuple[str, ...]
-
-
-def play(
-    server: Server, load: Load | Mix, *, gpu: str = "h100", vllm_version: str | None = None
-) -> Playback:
-    """As `simulate`, without the tables."""
-    setup = prepare(server, load, gpu, vllm_version)
-    return playback_of(setup.config, setup.constants, load, setup.accuracy, setup.warnings)
 
 
 def playback_of(
