@@ -10,7 +10,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 from in_page.plain_runs import NeedsPandasError
-from in_page.tasks import task_class
+from in_page.tasks import Task
 from tunelab import Load, Server
 from tunelab.course.exercises import check
 from tunelab.errors import TunelabError
@@ -20,7 +20,7 @@ _MOST_CHARACTERS = 20_000  # of output
 
 # A page's cells share their names, so a second exercise may call the first one's answer.
 _names: dict[str, Any] = {"__name__": "__main__", "check": check, "math": math, "re": re}
-_names |= {"Load": Load, "Server": Server, "Task": task_class()}
+_names |= {"Load": Load, "Server": Server, "Task": Task}
 
 
 class _Output(io.StringIO):

@@ -7,12 +7,14 @@ from time import perf_counter
 import aiohttp
 import pandas as pd
 
+from tunelab.client.metrics_page import MetricsPage
+from tunelab.errors import EndpointError
 from tunelab.observe.metrics import parse_metrics
 from tunelab.results.run import ClientHealth
 from tunelab.specs.schedule import SAMPLE_EVERY_S
 
 Probe = Callable[[], dict[str, float]] | tuple[str, ...]  # or replicas' URLs, to be added up
-_SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=3)
+_SCRAPE_TIMEOUT_S = 3
 _TICK_S = 0.01
 _LATE_S = 0.02  # a tick later than this is a stall, not scheduling noise
 
@@ -21,8 +23,9 @@ class MetricsSampler:
     """A server with no /metrics leaves an empty table."""
 
     def __init__(self, session: aiohttp.ClientSession, base: str, probe: Probe | None) -> None:
-        self._session, self._probe = session, probe if callable(probe) else None
-        self._urls = [f"{url}/metrics" for url in (probe if isinstance(probe, tuple) else [base])]
+        self._probe = probe if callable(probe) else None
+        bases = probe if isinstance(probe, tuple) else [base]
+        self._pages = [MetricsPage(session, each, _SCRAPE_TIMEOUT_S) for each in bases]
         self._samples: list[tuple[float, dict[str, float]]] = []
         self._available = True
 
@@ -32,9 +35,9 @@ class MetricsSampler:
         if self._probe or not self._available:
             return
         try:
-            page = "\n".join([await self._scrape(place) for place in range(len(self._urls))])
+            page = "\n".join([await _text_of(each) for each in self._pages])
             row = parse_metrics(page)
-        except (aiohttp.ClientError, TimeoutError, ValueError):
+        except (EndpointError, ValueError):
             page, row = "", {}
         if row:
             self._samples.append((perf_counter(), row))
@@ -53,17 +56,12 @@ class MetricsSampler:
             return table if table.kv_cache_usage.any() else table.drop(columns="kv_cache_usage")
         return table
 
-    async def _scrape(self, place: int) -> str:
-        url = self._urls[place]
-        asking = self._session.get(url, timeout=_SCRAPE_TIMEOUT, allow_redirects=False)
-        async with asking as response:
-            response.raise_for_status()
-            page = await response.text(errors="replace")
-        moved = response.headers.get("Location", "").endswith("/metrics/")
-        if moved and not url.endswith("/"):  # FastAPI mounts the page there
-            self._urls[place] += "/"
-            return await self._scrape(place)
-        return page
+
+async def _text_of(page: MetricsPage) -> str:
+    status, text = await page.read()
+    if status >= 400:
+        raise EndpointError(f"{page.url} answers HTTP {status}.")
+    return text
 
 
 class LoopWatch:

@@ -22,7 +22,7 @@ from tunelab.lab.host import Host
 from tunelab.lab.recording_files import Result
 from tunelab.lab.recordings import Recordings
 from tunelab.lab.transcripts import transcribe
-from tunelab.launch.serving import Serving
+from tunelab.launch.served import Served
 from tunelab.releases.commands import names_no_release
 from tunelab.results.exchange import Exchange
 from tunelab.results.run import Run
@@ -137,11 +137,11 @@ def _weightless(server: Server) -> Server:
 @contextmanager
 def _started(
     batch: dict[Server, Server], recordings: Recordings, host: Host
-) -> Iterator[dict[Server, Future[Serving]]]:
+) -> Iterator[dict[Server, Future[Served]]]:
     """All have started, or failed to, before any is measured."""
     adaptations = (batches.ADAPTATION,) if len(batch) > 1 else ()
 
-    def start(server: Server) -> Serving:
+    def start(server: Server) -> Served:
         _check_same_setup(recordings, host, server)
         return host.start(batch[server], adaptations=adaptations, cancelled=cancelled)
 
@@ -161,7 +161,7 @@ def _started(
 
 def _record_server(
     server: Server,
-    serving: Serving,
+    serving: Served,
     work: Work,
     recordings: Recordings,
     host: Host,
@@ -248,7 +248,7 @@ def _check_whole(run: Run) -> None:
         raise EndpointError(f"{len(errors)} requests failed, so nothing was kept: {errors.iloc[0]}")
 
 
-def _exchange(request: ApiCall, serving: Serving, deadline: float | None) -> Exchange:
+def _exchange(request: ApiCall, serving: Served, deadline: float | None) -> Exchange:
     body = json.dumps(json.loads(request.body) | {"model": serving.model}).encode()
 
     async def post() -> RawReply:

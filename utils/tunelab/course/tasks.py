@@ -5,15 +5,16 @@ They are in data/tasks.toml. Every outcome is simulated, so that any answer can 
 
 import tomllib
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunelab.errors import SettingsError
 from tunelab.paths import DATA
-from tunelab.results.run import Run
-from tunelab.simulator.simulation import simulate
 from tunelab.specs.load import Load, Mix
 from tunelab.specs.server import Server, gpu_count
 from tunelab.specs.values import from_toml, one_of, wrong_kind
+
+if TYPE_CHECKING:
+    from tunelab.results.run import Run
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Limit:
     part: str | None = None  # of a mix
     ratio: bool = False  # over the same figure of the task's rival
 
-    def figure(self, run: Run) -> float:
+    def figure(self, run: "Run") -> float:
         if self.metric == "gpus":
             assert run.server
             return gpu_count(run.server)
@@ -75,8 +76,8 @@ class Task:
         self._check(answer)
         server = answer if isinstance(answer, Server) else self.server
         load = answer if isinstance(answer, Load) else self.load
-        run = simulate(server, load, gpu=self._gpu)
-        rival = self._rival and simulate(self._rival, load, gpu=self._gpu)
+        run = self._simulate(server, load)
+        rival = self._rival and self._simulate(self._rival, load)
         lines, done = [], True
         for limit in self._limits:
             value = limit.figure(run)
@@ -91,6 +92,11 @@ class Task:
                 lines += [f"          {warning}" for warning in run.summary()["warnings"]]
         verdict = f"{'Done' if done else 'Not yet'} [{run.provenance}]"
         print(self._set_up(server, load), "", verdict, *lines, sep="\n")
+
+    def _simulate(self, server: Server, load: Load | Mix) -> "Run":
+        from tunelab.simulator.simulation import simulate  # it needs pandas, which a browser lacks
+
+        return simulate(server, load, gpu=self._gpu)
 
     def _set_up(self, server: Server, load: Load | Mix) -> str:
         rival = [f"Rival:  {self._rival.command()}"] if self._rival else []

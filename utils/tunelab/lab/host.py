@@ -17,6 +17,7 @@ from tunelab.launch.engines import Engine, find_engine, usable_engines
 from tunelab.launch.llama_cpp import LlamaCpp
 from tunelab.launch.machine import detect
 from tunelab.launch.preflight import adapt
+from tunelab.launch.served import Served
 from tunelab.launch.serving import Serving
 from tunelab.releases import commands
 from tunelab.releases.release import Release
@@ -47,7 +48,7 @@ class Host:
         self.engine, self.machine, self.deadline, self.build = engine, machine, deadline, build
         self._engines = {None: engine, engine.release.version: engine}
         self.chosen = chosen
-        self._serving: Serving | None = None
+        self._serving: Served | None = None
         self._used = False
         atexit.register(self.stop)
 
@@ -86,7 +87,7 @@ class Host:
         serving = self._serving
         return bool(serving and serving.server == self.check(server) and serving.is_alive())
 
-    def serve(self, server: Server, *, fresh: bool = False, port: int | None = None) -> Serving:
+    def serve(self, server: Server, *, fresh: bool = False, port: int | None = None) -> Served:
         if not self.is_running(server) or (fresh and self._used) or port:
             self.check(server)
             self.clear()
@@ -100,11 +101,11 @@ class Host:
             Host._last.stop()
         Host._last = self
 
-    def start(self, server: Server, **options: Any) -> Serving:
+    def start(self, server: Server, **options: Any) -> Served:
         """Beside whatever is running. The caller stops it, or has it adopted."""
         adapted, engine = self.check(server), self.engine_for(server)
         print(f"Starting {adapted.command(engine.release.version)}", flush=True)
-        kind: Callable[..., Serving] = router.RoutedServing if adapted.router else Serving
+        kind: Callable[..., Served] = router.RoutedServing if adapted.router else Serving
         if commands.behind_ray(adapted):
             kind = partial(replicas.RayServing, address=self._ray_address)
         return kind(
@@ -116,12 +117,12 @@ class Host:
             **options,
         )
 
-    def adopt(self, serving: Serving) -> None:
+    def adopt(self, serving: Served) -> None:
         """Make it the running server."""
         self.stop()
         self._serving, self._used = serving, False
 
-    def use(self, server: Server, *, fresh: bool = False) -> Serving:
+    def use(self, server: Server, *, fresh: bool = False) -> Served:
         """`serve`, for a caller that is about to send requests."""
         serving = self.serve(server, fresh=fresh)
         self._used = True
@@ -168,7 +169,7 @@ class Host:
             self._serving = None
 
 
-def _made_by(serving: Serving, run: Run, label: str) -> Run:
+def _made_by(serving: Served, run: Run, label: str) -> Run:
     provenance = replace(serving.launch.provenance, date=run.provenance.date)
     return replace(run, provenance=provenance, server=serving.server, label=label)
 

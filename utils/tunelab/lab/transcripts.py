@@ -1,22 +1,19 @@
 """What a server itself said about one run: its log, and /metrics before and after."""
 
 import time
-import urllib.request
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tunelab.errors import EndpointError
 from tunelab.lab.experiments import Measurement
+from tunelab.launch.served import read_page
 from tunelab.observe.log import logger_lines
 from tunelab.results.run import Run
-from tunelab.specs.keys import auth_headers
 
 if TYPE_CHECKING:  # they need Linux, and a recorded lesson does not
     from tunelab.lab.host import Host
 
 _PERIODIC_LINE = "Avg prompt throughput"
 _LOG_WAIT_S = 11  # vLLM writes that line every 10 s
-_SCRAPE_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True)
@@ -28,22 +25,13 @@ class Transcript:
 
 def transcribe(host: "Host", experiment: Measurement) -> tuple[Run, Transcript]:
     serving = host.serve(experiment.server)
-    begun, before = len(serving.output()), _scrape(serving.url)
+    metrics = f"{serving.url}/metrics"
+    begun, before = len(serving.output()), read_page(metrics)
     (run,) = host.measure(experiment, progress=False)
-    ended, after = len(serving.output()), _scrape(serving.url)
+    ended, after = len(serving.output()), read_page(metrics)
     # The next periodic line holds the end of this run, and must not be left to the next one.
     give_up = time.monotonic() + _LOG_WAIT_S
     while _PERIODIC_LINE not in serving.output()[ended:] and time.monotonic() < give_up:
         time.sleep(0.1)
     lines = logger_lines(serving.output()[begun:])
     return run, Transcript((*serving.launch.log, *lines), before, after)
-
-
-def _scrape(url: str) -> str:
-    request = urllib.request.Request(f"{url}/metrics", headers=auth_headers())
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(request, timeout=_SCRAPE_TIMEOUT_S) as response:
-            return str(response.read().decode())
-    except OSError as error:
-        raise EndpointError(f"Cannot read {url}/metrics: {error}") from None

@@ -12,7 +12,8 @@ from tunelab.launch import to_gguf
 from tunelab.launch.engines import FINISHED_MARK, Engine
 from tunelab.launch.ports import Port
 from tunelab.launch.processes import Guarded
-from tunelab.launch.serving import new_log, served_models
+from tunelab.launch.served import served_models
+from tunelab.launch.serving import new_log
 from tunelab.observe import log
 from tunelab.paths import cache_dir
 from tunelab.results.files import replacing

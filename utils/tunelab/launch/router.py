@@ -12,13 +12,14 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from tunelab.client.monitors import Probe
-from tunelab.errors import EngineError, OutOfTimeError, SettingsError
+from tunelab.errors import EndpointError, EngineError, OutOfTimeError, SettingsError
 from tunelab.launch.engines import FINISHED_MARK, Engine
 from tunelab.launch.machine import usable_cores, visible_cards
 from tunelab.launch.ports import HOST, Port
 from tunelab.launch.processes import Guarded
 from tunelab.launch.replicas import sharing_cards
-from tunelab.launch.serving import NO_PROXY, Serving, new_log, served_models
+from tunelab.launch.served import Served, read_page, served_models
+from tunelab.launch.serving import Serving, new_log
 from tunelab.paths import cache_dir
 from tunelab.specs.hardware import Machine
 from tunelab.specs.server import Server, engines_in_replica, replica_count
@@ -72,7 +73,7 @@ def placed(server: Server, machine: Machine, number: int) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": ",".join(own)}
 
 
-class RoutedServing(Serving):
+class RoutedServing(Served):
     """Its own process is the router. Its log and settings are those of the first replica."""
 
     def __init__(
@@ -112,6 +113,9 @@ class RoutedServing(Serving):
     def pids(self) -> list[int]:
         return [pid for part in self._parts() for pid in part.pids()]
 
+    def output(self) -> str:
+        return self._replicas[0].output()
+
     def is_alive(self) -> bool:
         routes = self._router is not None and self._router.wait() is None
         return routes and all(replica.is_alive() for replica in self._replicas)
@@ -128,10 +132,10 @@ class RoutedServing(Serving):
         if self.server.router != "prefix":
             return
         try:
-            with NO_PROXY.open(f"{self._metrics_port.url}/metrics", timeout=5) as response:
-                families = text_string_to_metric_families(response.read().decode())
-        except OSError as error:
+            page = read_page(f"{self._metrics_port.url}/metrics")
+        except EndpointError as error:
             raise EngineError(f"vllm-router does not answer ({error}): {self.log}") from None
+        families = text_string_to_metric_families(page)
         decisions = [s for family in families for s in family.samples if s.name == _DECISIONS]
         unread = sum(s.value for s in decisions if s.labels.get("outcome") == "missing_tokens")
         allowed = _FIRST_UNREAD + _MOST_UNREAD * sum(s.value for s in decisions)

@@ -3,38 +3,33 @@
 import json
 import tempfile
 import time
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from threading import Event
 
 from tunelab import offline
 from tunelab.client.descriptors import raise_descriptor_limit
-from tunelab.client.monitors import Probe
 from tunelab.errors import EngineError, OutOfTimeError
 from tunelab.launch import preflight
 from tunelab.launch.engines import Engine
 from tunelab.launch.ports import Port
 from tunelab.launch.processes import Guarded, crashed
 from tunelab.launch.random_weights import write_model_folder
+from tunelab.launch.served import Served, served_models
 from tunelab.observe import log
 from tunelab.paths import cache_dir
 from tunelab.releases import commands
 from tunelab.results.launch import Launch
 from tunelab.results.provenance import Provenance
 from tunelab.specs.hardware import Machine
-from tunelab.specs.keys import auth_headers
 from tunelab.specs.server import Server, described
 from tunelab.specs.speculation import random_draft
 
 STARTUP_LIMIT_S = 3600  # a first start may download the weights
 _POLL_S = 0.2
-NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-class Serving:
-    """Once built, the server is ready. If building fails or is interrupted, nothing is left."""
-
+class Serving(Served):
     _scratch: Path | None = None  # a folder that lasts as long as the server
 
     def __init__(
@@ -95,7 +90,6 @@ class Serving:
         return self._process.pids()
 
     def output(self) -> str:
-        """All that it has printed so far."""
         return self._process.output()
 
     def is_alive(self) -> bool:
@@ -105,13 +99,6 @@ class Serving:
         """An API process can outlive its engine, and then holds every request open for ever."""
         if pid := self._crashed_worker():
             raise EngineError(f"vLLM's process {pid} crashed. The log: {self._process.log}")
-
-    def check_run(self) -> None:
-        """Raises if the run that has just ended was not served as it was asked to be."""
-
-    def probe(self, kill_after: float | None) -> Probe | None:
-        """What to sample during a run, if not /metrics."""
-        return None
 
     def stop(self) -> None:
         self._process.stop()
@@ -157,15 +144,6 @@ class Serving:
 
     def _served_models(self) -> list[str] | None:
         return served_models(self.url)
-
-
-def served_models(url: str) -> list[str] | None:
-    request = urllib.request.Request(f"{url}/v1/models", headers=auth_headers())
-    try:
-        with NO_PROXY.open(request, timeout=2) as response:
-            return [model["id"] for model in json.load(response)["data"]]
-    except (OSError, ValueError, LookupError):
-        return None
 
 
 def new_log() -> Path:
