@@ -4,6 +4,9 @@
 
 The two sets share no model shape and no load. Afterwards, add the new files to fit.txt and
 held-out.txt in data/calibration/GPU, and run `make calibration`.
+
+Of the lessons' recordings, lesson 06's rank shares and lesson 08's variants are fitted too.
+The others are held out.
 """
 
 from tunelab import Load, Server

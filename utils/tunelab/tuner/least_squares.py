@@ -34,6 +34,7 @@ _RECENT_START = Constants(
     step_ms=1,
     sequence_us=10,
     piecewise_layer_us=380,
+    eager_layer_us=740,
     prefill_layer_us=750,
     api_request_ms=1,
     api_prompt_token_us=0.7,
