@@ -13,15 +13,29 @@ def examined(name, gpu=None):
     return examine(read_sources([str(found.log), str(found.metrics)], 0), Given(gpu=gpu))
 
 
-@pytest.mark.parametrize("gpu", [None, "h100"])
+@pytest.mark.parametrize("card_is_given", [False, True])
 @pytest.mark.parametrize(
-    ("name", "causes"),
-    [("full-cache", ["kv_cache"]), ("stutter", ["long_prefills"]), ("stutter-mended", [])],
+    ("name", "gpu", "causes"),
+    [
+        ("full-cache", "h100", ["kv_cache"]),
+        ("stutter", "h100", ["long_prefills"]),
+        ("stutter-mended", "h100", []),
+        ("overload", "h200", ["overload"]),
+        ("no-graphs", "h200", ["eager"]),
+    ],
 )
-def test_the_log_and_one_scrape_name_the_true_cause_and_no_other(name, causes, gpu):
-    found = examined(name, gpu)
+def test_the_log_and_one_scrape_name_the_true_cause_and_no_other(name, gpu, causes, card_is_given):
+    found = examined(name, gpu if card_is_given else None)
     assert [finding.cause for finding in found.findings] == causes
     assert any("since the server started" in note for note in found.notes)
+
+
+def test_a_remedy_lists_its_lessons():
+    for name, words in (
+        ("overload", "See lessons 02, 13 and 17."),
+        ("no-graphs", "See lesson 08."),
+    ):
+        assert examined(name).findings[0].remedy.endswith(words)
 
 
 def test_a_flag_that_another_overrides_gets_no_prediction():

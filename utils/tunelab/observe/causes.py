@@ -56,8 +56,9 @@ class Cause:
     def advice(self, release: Release, facts: Set[str]) -> str:
         """Its remedies and its lessons, as plain text."""
         texts = [each.text.replace("`", "") for each in self.remedies_for(release, facts)]
-        lessons = " and ".join(lesson[:2] for lesson in self.lessons)
-        return " ".join([*texts, f"See lesson{'s' if self.lessons[1:] else ''} {lessons}."])
+        *others, last = (lesson[:2] for lesson in self.lessons)
+        lessons = f"lessons {', '.join(others)} and {last}" if others else f"lesson {last}"
+        return " ".join([*texts, f"See {lessons}."])
 
 
 def _read() -> dict[str, Cause]:
