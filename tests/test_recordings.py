@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from test_released import RECORDINGS
-from tunelab import Lab, Load, Server, TunelabError, read_runs
+from tunelab import Lab, Load, Mix, Server, TunelabError, read_runs
 from tunelab.course import batches, recorder
 from tunelab.lab.experiments import ApiCall, Measurement, Start
 from tunelab.lab.host import local_host
@@ -98,6 +98,16 @@ def test_two_cards_share_a_folder_and_a_sweep_comes_from_one(stub, tmp_path, mon
     monkeypatch.setenv("TUNELAB_RECORDINGS", str(tmp_path / "kept"))
     assert cards(Lab(), 1, 2) == {("recorded", "L4")}
     assert cards(Lab(gpu="h100"), 1) == {("recorded", "H100 80GB HBM3")}
+
+
+def test_a_load_with_no_recording_is_simulated_on_the_card_of_the_nearest():
+    def answer(load):
+        [run] = Lab("recorded").sweep(LLAMA.replace(vllm_version="current"), load)
+        return run.provenance.origin, run.provenance.hardware
+
+    chat, document = Load(128, 256, concurrency=12, requests=12), Load(8000, 8, requests=1)
+    assert answer(Load(256, 64, concurrency=8)) == ("simulated", "H200")  # near lesson 02's
+    assert answer(Mix(chat=chat, document=document)) == ("simulated", "H100 80GB HBM3")  # and 05's
 
 
 def test_the_first_recordings_name_their_machine_and_adaptations():

@@ -14,6 +14,11 @@ def nearest(asked: dict[str, Any], others: Iterable[dict[str, Any]]) -> list[str
     return [line for line in dict.fromkeys(lines) if line][:_NEAREST]
 
 
+def most_alike(asked: dict[str, Any], others: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+    wanted = dict(_flat(asked))
+    return min(others, key=lambda one: _distance(_changes(wanted, dict(_flat(one)))), default=None)
+
+
 def _flat(facts: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in facts.items():
         if isinstance(value, dict):

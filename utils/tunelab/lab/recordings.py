@@ -18,7 +18,7 @@ from tunelab.lab.experiments import (
     digest,
     identity,
 )
-from tunelab.lab.near_misses import nearest
+from tunelab.lab.near_misses import most_alike, nearest
 from tunelab.lab.recording_files import Result, completed, header
 from tunelab.lab.shelves import Shelf, read_shelves
 from tunelab.lab.transcripts import Transcript
@@ -169,7 +169,7 @@ class Recordings:
         return sorted(shelves, key=rank)
 
     def _best_gpu(self, experiments: list[E]) -> str | None:
-        """One that has them all, else the folder's first card, else the one that has the most."""
+        """One that has them all, else the folder's first card, else the one with the most or the nearest."""
         releases = {self.release_for(each.server) for each in experiments}
         shelves = [shelf for shelf in self.shelves if shelf.release in releases]
         first = next((shelf.hardware for shelf in shelves if shelf.by_default), None)
@@ -179,7 +179,19 @@ class Recordings:
             return count == len(experiments), gpu == first and count > 0, count
 
         gpus = sorted({shelf.hardware for shelf in shelves})
-        return gpus[0] if len(gpus) == 1 else max(gpus, key=rank, default=None)
+        if len(gpus) < 2:
+            return next(iter(gpus), None)
+        best = max(gpus, key=rank)
+        *_, count = rank(best)
+        return best if count else self._nearest_gpu(experiments[0], gpus) or best
+
+    def _nearest_gpu(self, experiment: Experiment, gpus: list[str]) -> str | None:
+        """So that an edited lesson is simulated on the card that its other figures are from."""
+        version = self.release_for(experiment.server).version
+        asked: dict[str, Any] = identity(experiment) | {"vllm_version": version}
+        known = self._identities(asked["kind"], with_gpu=True)
+        found = most_alike(asked, (each for each in known if each["gpu"] in gpus))
+        return found["gpu"] if found else None
 
     def _identities(self, kind: str, *, with_gpu: bool) -> Iterator[dict[str, Any]]:
         for shelf in self.shelves:
