@@ -78,22 +78,27 @@ def async_scheduling(says, near, lesson):
     says("vLLM 0.9.2 cannot do that", Release("0.9.2").lacking(["--async-scheduling"]))
     on = [Release(each).traits.async_scheduling for each in ("0.13.0", "0.14.0", "current")]
     says("It is on by default from 0.14", on == [False, True, True])
-    setup = prepare(lesson.overlapped, lesson.short, "h100", None, MAX_OUTPUT_TOKENS)
-    fitted = setup.config.release.version == "0.26.0" and not setup.warnings
-    says("fitted to vLLM 0.26.0 on an H100", fitted)
+    setup = prepare(lesson.overlapped, lesson.short, "h200", None, MAX_OUTPUT_TOKENS)
+    fitted = setup.config.release.version == "0.36.0" and not setup.warnings
+    says("fitted to vLLM 0.36.0 on an H200", fitted)
     context = lesson.short.input_tokens + lesson.short.output_tokens / 2
     step = CostModel(setup.config, setup.constants).step(Work(1, 1, context, context))
     parts = round(1000 * (step.prepare + step.launch), 1), round(1000 * step.gpu, 1)
     says(
-        "2.1 ms of the CPU and 6.6 ms of the GPU",
-        parts == (lesson.cpu_ms, lesson.gpu_ms) == (2.1, 6.6),
+        "1.4 ms of the CPU and 4.9 ms of the GPU",
+        parts == (lesson.cpu_ms, lesson.gpu_ms) == (1.4, 4.9),
     )
     table = lesson.overlap.summary("median_tpot_ms", "median_ttft_ms", "mean_e2el_ms")
     before, after = table.loc["in turns"], table.loc["async"]
     tpots = before.median_tpot_ms[1], after.median_tpot_ms[1]
     for simulated, by_hand in zip(tpots, (lesson.in_turns_ms, lesson.overlapped_ms), strict=True):
         says("agrees with our arithmetic", near(simulated, by_hand, 0.02))
-    says("TPOT falls by about a quarter", near(tpots[1] / tpots[0], 3 / 4))
-    later = (after.median_ttft_ms - before.median_ttft_ms).round().tolist()
-    says("by 2 ms for one user, and by 13 ms for 16", later == [2, 13])
+    says("TPOT falls by over a fifth", 3 / 4 < tpots[1] / tpots[0] < 4 / 5)
+    says("rises by under 1 ms", (after.median_ttft_ms - before.median_ttft_ms).between(0, 1).all())
     says("the whole reply ends sooner", (after.mean_e2el_ms < before.mean_e2el_ms).all())
+    default = lesson.Server("llama-3.1-8b", max_model_len=8192, vllm_version="current")
+    both = [default.replace(async_scheduling=False), default]
+    recorded = lesson.Lab("recorded").sweep(both, lesson.short.replace(concurrency=1)).summary()
+    assert set(recorded.origin) == {"recorded"}
+    says("from 6.0 ms to 4.7", recorded.median_tpot_ms.round(1).tolist() == [6.0, 4.7])
+    says("recorded TTFT is lower with async", recorded.median_ttft_ms.is_monotonic_decreasing)

@@ -25,7 +25,7 @@ EDITS = [
         {
             'shape = model_shape("llama-3.1-70b")': 'shape = model_shape("qwen2.5-7b")',
             "output_tokens=16), [1, 4, 16]": "output_tokens=16), [4]",
-            '"llama-3.1-70b", engine="v0", quantization="fp8"': '"llama-3.1-8b", engine="v0"',
+            '"llama-3.1-70b", quantization="awq"': '"llama-3.1-8b"',
             "for n in (2, 4, 8)]": "for n in (2,)]",
             "[1, 16, 64]": "[32, 4]",
             'model="llama-3.1-70b"': 'model="qwen2.5-7b"',

@@ -25,10 +25,10 @@ EDITS = [
         of_that_model,
     ),
     Edit(
-        "async scheduling on the current release, for other users",
-        {'"0.26.0"': '"current"', "concurrency=[1, 16]": "concurrency=[4]"},
+        "async scheduling on an older release, for other users",
+        {'"current"': '"0.26.0"', "concurrency=[1, 16]": "concurrency=[4]"},
         simulated_for_those_users,
     ),
-    Edit("async scheduling on 0.9.2", {'"0.26.0"': '"0.9.2"'}, refused="arrived in 0.10.0"),
+    Edit("async scheduling on 0.9.2", {'"current"': '"0.9.2"'}, refused="arrived in 0.10.0"),
     Edit("a prompt too long", {"input_tokens=1000": "input_tokens=3000"}, refused="allows 2048"),
 ]

@@ -20,20 +20,28 @@ def with_its_split(lesson):
 
 
 def for_those_users(lesson):
-    assert lesson.worth.origin.tolist() == ["simulated"] * 2 and lesson.labels(0) == ["4"]
+    assert lesson.worth.origin.tolist() == ["simulated"] * 4 and lesson.fewest == 8
+    assert all("H200" in origin for origin in lesson.flags.origins())
+
+
+def on_that_card(lesson):
+    assert "H100" in repr(lesson.tuning) and "H100" in str(lesson.longer.provenance)
 
 
 EDITS = [
-    Edit("one number of users", {"users = [1, 8, 64]": "users = [4]"}, for_those_users),
+    Edit("one number of users", {"[1, 16, 64]": "[8]"}, for_those_users),
+    Edit(
+        "another card", {'gpu = "h200"': 'gpu = "h100"', "seconds=150": "seconds=6"}, on_that_card
+    ),
     Edit("one's own trace", {MY_TRACE: OWN_FILE}, of_the_whole_file),
     Edit("a trace that is not there", {MY_TRACE: 'my_trace = "mine.csv"'}, refused="mine.csv"),
     Edit(
         "a shorter window, another goal and two GPUs",
         {
-            "seconds=45": "seconds=3",
-            "seconds=120": "seconds=6",
-            "ttft_ms=500, itl_ms=50)\nbefore": "tpot_ms=15)\nbefore",
-            'gpu="h100"': 'gpu="h100", gpus=2',
+            "seconds=90": "seconds=3",
+            "seconds=150": "seconds=6",
+            "ttft_ms=500, itl_ms=50)\ngpu": "tpot_ms=15)\ngpu",
+            "price=4": "price=4, gpus=2",
         },
         with_its_split,
     ),
