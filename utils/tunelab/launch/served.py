@@ -3,12 +3,15 @@
 import json
 import urllib.request
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
-from tunelab.client.monitors import Probe
 from tunelab.errors import EndpointError
 from tunelab.results.launch import Launch
 from tunelab.specs.keys import auth_headers
 from tunelab.specs.server import Server
+
+if TYPE_CHECKING:  # it needs aiohttp, and a recorded lesson does not
+    from tunelab.client.monitors import Probe
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -38,7 +41,7 @@ class Served(ABC):
     def check_run(self) -> None:  # noqa: B027  (most have nothing to check)
         """Raises if the run that has just ended was not served as it was asked to be."""
 
-    def probe(self, kill_after: float | None) -> Probe | None:
+    def probe(self, kill_after: float | None) -> "Probe | None":
         """What to sample during a run, if not /metrics."""
         return None
 
