@@ -169,7 +169,7 @@ class Recordings:
         return sorted(shelves, key=rank)
 
     def _best_gpu(self, experiments: list[E]) -> str | None:
-        """One that has them all, else the folder's first card, else the one with the most or the nearest."""
+        """One that has them all, else the folder's first card, else the most, else the nearest."""
         releases = {self.release_for(each.server) for each in experiments}
         shelves = [shelf for shelf in self.shelves if shelf.release in releases]
         first = next((shelf.hardware for shelf in shelves if shelf.by_default), None)
