@@ -172,18 +172,19 @@ class Recordings:
         """One that has them all, else the folder's first card, else the most, else the nearest."""
         releases = {self.release_for(each.server) for each in experiments}
         shelves = [shelf for shelf in self.shelves if shelf.release in releases]
-        first = next((shelf.hardware for shelf in shelves if shelf.by_default), None)
-
-        def rank(gpu: str) -> tuple[bool, bool, int]:
-            count = sum(self.has(replace(e, gpu=gpu)) for e in experiments)
-            return count == len(experiments), gpu == first and count > 0, count
-
         gpus = sorted({shelf.hardware for shelf in shelves})
         if len(gpus) < 2:
             return next(iter(gpus), None)
-        best = max(gpus, key=rank)
-        *_, count = rank(best)
-        return best if count else self._nearest_gpu(experiments[0], gpus) or best
+        counts = {gpu: sum(self.has(replace(e, gpu=gpu)) for e in experiments) for gpu in gpus}
+        if not any(counts.values()):
+            return self._nearest_gpu(experiments[0], gpus) or gpus[0]
+        first = next((shelf.hardware for shelf in shelves if shelf.by_default), None)
+
+        def rank(gpu: str) -> tuple[bool, bool, int]:
+            count = counts[gpu]
+            return count == len(experiments), gpu == first and count > 0, count
+
+        return max(gpus, key=rank)
 
     def _nearest_gpu(self, experiment: Experiment, gpus: list[str]) -> str | None:
         """So that an edited lesson is simulated on the card that its other figures are from."""
@@ -196,8 +197,7 @@ class Recordings:
     def _identities(self, kind: str, *, with_gpu: bool) -> Iterator[dict[str, Any]]:
         for shelf in self.shelves:
             gpu = shelf.hardware if with_gpu else None
-            for path in sorted(shelf.folder.glob(f"{kind}-*")):
-                facts = header(path)["experiment"]
+            for facts in shelf.identities(kind):
                 if not (facts.get("shared") or facts.get("transcript")):
                     yield facts | {"vllm_version": shelf.release.version, "gpu": gpu}
 

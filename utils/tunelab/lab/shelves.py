@@ -59,6 +59,11 @@ class Shelf:
         in_effect = [flag for flag in read_flags(server.extra_args) if not accounted_for(flag)]
         return settings | defaults | {"extra_args": words_of(in_effect)}
 
+    def identities(self, kind: str) -> list[dict[str, Any]]:
+        """Of its experiments of one kind, as they were spelled."""
+        paths = sorted(self.folder.glob(f"{kind}-*"))
+        return [_spelled_identity(path, _stamp(path)) for path in paths]
+
     def find(self, facts: dict[str, Any]) -> Path | None:
         """The file for this `identity`, whichever way its server and load were spelled."""
         wanted = _without_spelling(facts)
@@ -91,9 +96,15 @@ def _shelf(start: Path, top: Path) -> Shelf:
 
 
 @lru_cache(_KEPT_HEADERS)
-def _stored_identity(path: Path, stamp: object) -> dict[str, Any]:
+def _spelled_identity(path: Path, stamp: object) -> dict[str, Any]:
     """A header is read once for each `stamp` of its file."""
-    return _without_spelling(header(path)["experiment"])
+    facts: dict[str, Any] = header(path)["experiment"]
+    return facts
+
+
+@lru_cache(_KEPT_HEADERS)
+def _stored_identity(path: Path, stamp: object) -> dict[str, Any]:
+    return _without_spelling(_spelled_identity(path, stamp))
 
 
 def _stamp(path: Path) -> object:
