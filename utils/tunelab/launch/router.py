@@ -132,7 +132,7 @@ class RoutedServing(Served):
         if self.server.router != "prefix":
             return
         try:
-            page = read_page(f"{self._metrics_port.url}/metrics")
+            page = read_page(f"{self._metrics_port.url}/metrics", timeout_s=5)
         except EndpointError as error:
             raise EngineError(f"vllm-router does not answer ({error}): {self.log}") from None
         families = text_string_to_metric_families(page)
