@@ -6,7 +6,7 @@ The two sets share no model shape and no load. Afterwards, add the new files to 
 held-out.txt in data/calibration/GPU, and run `make calibration`.
 
 Of the lessons' recordings, lesson 06's rank shares and lesson 08's variants are fitted too.
-The others are held out.
+No other is fitted.
 """
 
 from tunelab import Load, Server
