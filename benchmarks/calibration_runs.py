@@ -49,6 +49,9 @@ DENSE = (
     LLAMA.replace(model="qwen2.5-32b", quantization="awq"),
     LLAMA.replace(model="qwen2.5-14b", quantization="awq"),
     LLAMA.replace(model="qwen2.5-14b"),
+    LLAMA.replace(model="qwen2.5-7b", quantization="awq"),
+    LLAMA.replace(model="qwen2.5-7b"),
+    LLAMA.replace(model="qwen3-8b", quantization="fp8"),
 )
 OTHER_LAYERS = (  # experts with windows, experts with latent attention, windows, and a hybrid
     LLAMA.replace(model="gpt-oss-20b", moe_routing="uniform_random"),
@@ -65,7 +68,7 @@ HELD_OUT_LOADS = (
     Load(3000, 48, concurrency=6),
     Load((200, 1200), (32, 96), rate=5, requests=24),
 )
-WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:], *OTHER_LAYERS)  # their logs give the cache's size
+WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:5], *OTHER_LAYERS)  # their logs give the cache's size
 
 
 def sweeps(server: Server) -> list[list[Experiment]]:
