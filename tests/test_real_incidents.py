@@ -22,6 +22,8 @@ def examined(name, gpu=None):
         ("stutter-mended", "h100", []),
         ("overload", "h200", ["overload"]),
         ("no-graphs", "h200", ["eager"]),
+        ("few-seats", "h100", ["sequence_limit"]),
+        ("client-cap", "h100", ["client_limit"]),
     ],
 )
 def test_the_log_and_one_scrape_name_the_true_cause_and_no_other(name, gpu, causes, card_is_given):
