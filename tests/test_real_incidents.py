@@ -45,3 +45,8 @@ def test_a_flag_that_another_overrides_gets_no_prediction():
     changes = [text.partition(":")[0] for text in finding.predictions]
     assert "Simulated, with --kv-cache-dtype fp8" in changes
     assert "Simulated, without --gpu-memory-utilization" not in changes
+
+
+def test_one_burst_at_the_start_does_not_set_the_simulated_traffic():
+    """The log has two samples of over 100 open requests, and then 32 users for two minutes."""
+    assert any("keeps 32 open" in note for note in examined("few-seats", "h100").notes)

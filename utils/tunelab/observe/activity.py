@@ -17,6 +17,8 @@ _DEVIATIONS = 4  # by which open requests must rise, as Poisson arrivals alone m
 _DETOUR = 1.25  # their path over the straightest, up to the peak and down; at most
 _POINTS = 12  # of a spell that trace that path, so that close samples add no noise
 _RISING = 0.25  # the least share of a spell that its rise takes; a burst peaks at once
+_LASTING = 3  # samples, of _LONG_LOG or more, that must reach a level for it to be more than a burst
+_LONG_LOG = 20
 
 
 class Activity:
@@ -56,6 +58,13 @@ class Activity:
         if self.busy:
             return max(sample.open for sample in self.busy)
         return self.running and self.running / max(0.01, 1 - self.queue_share)
+
+    @cached_property
+    def lasting_open(self) -> float | None:
+        """As `open`, but a long log's one burst does not count."""
+        if len(self.busy) < _LONG_LOG:
+            return self.open
+        return sorted(sample.open for sample in self.busy)[-_LASTING]
 
     @cached_property
     def queue_share(self) -> float:

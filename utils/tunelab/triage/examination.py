@@ -72,7 +72,7 @@ def _twin(identity: Identity, activity: Activity) -> tuple[Twin | None, list[str
             f"{1000 * step_s:,.1f} ms when simulated."
         )
     notes.append(
-        f"The simulation has as many users as were open at the peak [{twin.run.provenance}]."
+        f"The simulation keeps {twin.users:,} open, as at the peak [{twin.run.provenance}]."
     )
     if activity.acceptance and "ngram" in str(
         twin.run.server and twin.run.server.speculative_config

@@ -37,11 +37,11 @@ class Twin:
     """Raises a TunelabError if the simulator cannot run such a server."""
 
     def __init__(self, identity: Identity, activity: Activity) -> None:
-        if not (activity.lengths and activity.open):
+        if not (activity.lengths and activity.lasting_open):
             raise SettingsError("The lengths of prompts and replies are not known: add a scrape.")
         self._identity, self._activity = identity, activity
         self._prompt, self._reply = (max(2, round(each)) for each in activity.lengths)
-        self._users = min(_MOST_USERS, math.ceil(activity.open))
+        self.users = min(_MOST_USERS, math.ceil(activity.lasting_open))
         self._tried: dict[str, list[tuple[str, Run]]] = {}
         self._server = self._speculating(self._sized(server_of(identity)))
         self._load = self._traffic()
@@ -60,7 +60,7 @@ class Twin:
         """With the batch that the server had."""
         if not self._activity.pace:
             return None
-        users = min(self._users, round(self._activity.pace[0]))
+        users = min(self.users, round(self._activity.pace[0]))
         gap_ms = self._simulate(self._server, self._users_load(users)).summary()["mean_itl_ms"]
         return float(gap_ms) / 1000 if gap_ms else None
 
@@ -68,10 +68,10 @@ class Twin:
         if cause == "overload":
             return (self._capacity(),)
         if cause == "client_limit":
-            more = self._simulate(self._server, self._users_load(2 * self._users))
-            return (self._beside(f"with {2 * self._users:,} open", more),)
+            more = self._simulate(self._server, self._users_load(2 * self.users))
+            return (self._beside(f"with {2 * self.users:,} open", more),)
         if cause == "prefix_misses":
-            load = self._users_load(self._users, cached=0.8)
+            load = self._users_load(self.users, cached=0.8)
             sharing = self._simulate(self._server.replace(enable_prefix_caching=True), load)
             return (self._beside("if 80% of each prompt were found in the cache", sharing),)
         tried = self._remedied(cause)
@@ -114,7 +114,7 @@ class Twin:
 
     def _value(self, value: Any) -> Any:
         if value == "demand":
-            return 2 ** math.ceil(math.log2(self._users))
+            return 2 ** math.ceil(math.log2(self.users))
         return from_toml(value)
 
     def _simulate(self, server: Server, load: Load | Mix) -> Run:
@@ -150,15 +150,15 @@ class Twin:
 
     def _traffic(self) -> Load | Mix:
         """As many users as were open. A few long prompts among short ones stay a few long ones."""
-        alike, prompts = self._users_load(self._users), self._activity.totals.prompts
+        alike, prompts = self._users_load(self.users), self._activity.totals.prompts
         count, share = prompts.above(LONG_PROMPT) if prompts else (0, 0)
-        if not (prompts and 0 < count < prompts.count / 2 and self._users > 1):
+        if not (prompts and 0 < count < prompts.count / 2 and self.users > 1):
             return alike
         short = min(LONG_PROMPT, prompts.total * (1 - share) / (prompts.count - count))
         long = (prompts.total - short * (prompts.count - count)) / count
-        users = max(1, round(self._users * count / prompts.count))
+        users = max(1, round(self.users * count / prompts.count))
         return Mix(
-            short=self._users_load(max(1, self._users - users), round(short)),
+            short=self._users_load(max(1, self.users - users), round(short)),
             long=self._users_load(users, round(long)).replace(
                 requests=max(2, round(alike.count * count / prompts.count))
             ),
