@@ -31,9 +31,10 @@ class Calibration:
 
     def save(self, folder: Path) -> Path:
         path = folder / f"constants-{self.vllm_version}-{self.engine}.json"
+        used = {name: value for name, value in asdict(self.constants).items() if value}
+        saved = {"format": FORMAT_VERSION, **asdict(self), "constants": used}
         with replacing(path) as scratch:
-            text = json.dumps({"format": FORMAT_VERSION, **asdict(self)}, indent=1)
-            scratch.write_text(text + "\n", encoding="utf-8")
+            scratch.write_text(json.dumps(saved, indent=1) + "\n", encoding="utf-8")
         return path
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tunelab.simulator.all_reduce import all_reduce
 from tunelab.simulator.deployment import Deployment
-from tunelab.simulator.layer_costs import Rates, Work, layer_costs
+from tunelab.simulator.layer_costs import Kernels, Rates, Work, layer_costs
 from tunelab.specs.gpus import GpuModel
 from tunelab.specs.layers import Experts, FeedForward, Layers
 from tunelab.specs.models import ModelShape
@@ -27,6 +27,10 @@ class Constants:
     kernel_layer_us: float = 50  # GPU time that a layer's small kernels take, whatever the batch
     fp8_layer_us: float = 20  # and more with fp8 weights, whose inputs must be quantised
     int4_layer_us: float = 30  # or with 4-bit weights, whose kernels are slower to start
+    # Only 0.36.0 has runs that settle these three. A fit leaves a 0 as it is.
+    int4_floor_us: float = 0  # the least that a layer's 4-bit matrices take, however small
+    int4_serial_share: float = 0  # of their arithmetic, that does not overlap with reading
+    request_layer_us: float = 0  # GPU time for each request in a layer, however short its context
     step_ms: float = 2  # CPU time to schedule a step and handle its output
     sequence_us: float = 20  # and more for each request in it
     piecewise_layer_us: float = 200  # CPU time to launch a layer as CUDA graphs around attention
@@ -57,8 +61,6 @@ class ForwardPass:
 
     def __init__(self, shape: ModelShape, config: Deployment, constants: Constants) -> None:
         gpu, server, rates = config.gpu, config.server, _rates(config.gpu, constants)
-        favoured = server.moe_routing if isinstance(server.moe_routing, int | float) else 1
-        self._layers = layer_costs(shape.layers, rates, server.kv_cache_dtype, favoured)
         # Each layer ends in an all-reduce, but a shared expert's is also that of the routed ones.
         self._all_reduces = sum(g.count for g in shape.layers if not _beside_another(g))
         self._all_reduce = all_reduce(gpu, server.tensor_parallel_size)
@@ -66,11 +68,16 @@ class ForwardPass:
         self._message_bytes = 2 * shape.hidden_size  # for each token
         self.blocks = self._all_reduces / 2  # attention and a feed-forward layer make one
 
-        each_block = constants.kernel_layer_us
+        each_block, kernels = constants.kernel_layer_us, Kernels()
         if _quantises_inputs(shape.quantization, gpu):
             each_block += constants.fp8_layer_us
         elif shape.quantization == "int4":
             each_block += constants.int4_layer_us
+            floor = self.blocks * constants.int4_floor_us / 1e6
+            kernels = Kernels(floor, constants.int4_serial_share)
+        favoured = server.moe_routing if isinstance(server.moe_routing, int | float) else 1
+        self._layers = layer_costs(shape.layers, rates, kernels, server.kv_cache_dtype, favoured)
+        self._request = self.blocks * constants.request_layer_us / 1e6
         routed = sum(group.count for group in shape.layers if isinstance(group, Experts))
         self._fixed = (self.blocks * each_block + routed * constants.expert_layer_us) / 1e6
         self._move_token = sum(map(_moved_bytes, shape.layers)) / rates.bytes
@@ -79,7 +86,7 @@ class ForwardPass:
         self._sample = 2 * head / rates.flops[None] + shape.vocab_size * _LOGIT_BYTES / rates.bytes
 
     def seconds(self, work: Work) -> float:
-        total = self._fixed + work.tokens * self._move_token
+        total = self._fixed + work.requests * self._request + work.tokens * self._move_token
         for layer in self._layers:
             total += layer.seconds(work)
         one_all_reduce = self._all_reduce.seconds(work.tokens * self._message_bytes)

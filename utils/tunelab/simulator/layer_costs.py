@@ -34,6 +34,13 @@ class Rates(NamedTuple):
     expert_flops_share: float
 
 
+class Kernels(NamedTuple):
+    """How the kernels that multiply by a model's matrices depart from the plain roofline."""
+
+    floor: float = 0  # seconds in a step: a small matrix cannot keep the whole GPU busy
+    serial_share: float = 0  # of the arithmetic, that does not overlap with reading
+
+
 def roofline(reading: float, multiplying: float) -> float:
     """The slower of the two rules, with a rounded corner."""
     return float((reading**3 + multiplying**3) ** (1 / 3))
@@ -46,12 +53,15 @@ def _reading_rate(group: Layers, rates: Rates) -> float:
 class Matrices:
     """Each weight is read once a step, and multiplied and added once for each token."""
 
-    def __init__(self, layers: Sequence[Layers], rates: Rates) -> None:
-        self._read = sum(g.weight_bytes / _reading_rate(g, rates) for g in layers)
-        self._token = sum(2 * g.parameters / rates.flops[g.stored.name] for g in layers)
+    def __init__(self, layers: Sequence[Layers], rates: Rates, kernels: Kernels) -> None:
+        reading = sum(g.weight_bytes / _reading_rate(g, rates) for g in layers)
+        token = sum(2 * g.parameters / rates.flops[g.stored.name] for g in layers)
+        self._read = math.hypot(reading, kernels.floor)
+        self._serial = token * kernels.serial_share
+        self._token = token - self._serial
 
     def seconds(self, work: Work) -> float:
-        return roofline(self._read, work.tokens * self._token)
+        return roofline(self._read, work.tokens * self._token) + work.tokens * self._serial
 
 
 class ExpertMatrices:
@@ -123,9 +133,14 @@ LayerCost = Matrices | ExpertMatrices | Attending | LatentAttending | Recurring
 
 
 def layer_costs(
-    layers: Sequence[Layers], rates: Rates, kv_cache_dtype: str | None, favoured_share: float
+    layers: Sequence[Layers],
+    rates: Rates,
+    kernels: Kernels,
+    kv_cache_dtype: str | None,
+    favoured_share: float,
 ) -> list[LayerCost]:
-    costs: list[LayerCost] = [Matrices([g for g in layers if not isinstance(g, Experts)], rates)]
+    dense = [group for group in layers if not isinstance(group, Experts)]
+    costs: list[LayerCost] = [Matrices(dense, rates, kernels)]
     for group in layers:
         if isinstance(group, Experts):
             costs.append(ExpertMatrices(group, rates, favoured_share))

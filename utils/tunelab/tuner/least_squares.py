@@ -24,20 +24,25 @@ _REACHES = (0.7, 0.7, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1)  # the most that a logarith
 _V0_START = Constants(step_ms=3.5, sequence_us=100, fp8_layer_us=50)
 # Releases after 0.26 start near 0.36.0, which spends far less time outside its large kernels.
 _RECENT_START = Constants(
+    bandwidth_share=0.91,
     matmul_share=0.69,
     fp8_matmul_share=0.58,
     int4_matmul_share=0.75,
-    int4_bandwidth_share=0.65,
+    int4_bandwidth_share=0.5,
     attention_share=0.68,
     kernel_layer_us=40,
     fp8_layer_us=4,
+    int4_layer_us=4,
+    int4_floor_us=40,
+    int4_serial_share=0.25,
+    request_layer_us=0.2,
     step_ms=1,
     sequence_us=10,
-    piecewise_layer_us=380,
+    piecewise_layer_us=230,
     eager_layer_us=740,
     prefill_layer_us=750,
-    api_request_ms=1,
-    api_prompt_token_us=0.7,
+    api_request_ms=1.25,
+    api_prompt_token_us=0.5,
     api_token_us=45,
 )
 # The suite's prompts are too short to tell these apart, and long prompts depend on the split.
