@@ -17,7 +17,9 @@ _DEVIATIONS = 4  # by which open requests must rise, as Poisson arrivals alone m
 _DETOUR = 1.25  # their path over the straightest, up to the peak and down; at most
 _POINTS = 12  # of a spell that trace that path, so that close samples add no noise
 _RISING = 0.25  # the least share of a spell that its rise takes; a burst peaks at once
-_LASTING = 3  # samples, of _LONG_LOG or more, that must reach a level for it to be more than a burst
+_LASTING = (
+    3  # samples, of _LONG_LOG or more, that must reach a level for it to be more than a burst
+)
 _LONG_LOG = 20
 
 

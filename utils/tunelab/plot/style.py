@@ -102,8 +102,9 @@ def looks(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
         slot = _ENGINE_SLOTS.get(label[:2])
         if slot is not None and slot not in slots.values():
             slots[label] = slot
+    kept = set(_ENGINE_SLOTS.values()) if slots else set()  # beside V1, nothing looks like V0
     for label in distinct:
-        slots.setdefault(label, min(set(range(len(distinct) + 2)) - set(slots.values())))
+        slots.setdefault(label, min(set(range(len(distinct) + 2)) - set(slots.values()) - kept))
     return {label: _look(slot) for label, slot in slots.items()}
 
 
