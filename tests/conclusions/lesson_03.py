@@ -28,7 +28,24 @@ def conclusions(says, near, lesson):
     says("at 1.2 to 1.5 times", equal.ratio.round(1).agg(["min", "max"]).tolist() == [1.2, 1.5])
     says("that interval reaches down to 1", equal.low.iloc[-1] <= 1)
     says("one default was worth about 3", near(shared / shared_equal, 3))
+    releases(says, lesson)
     today(says, lesson)
+
+
+def releases(says, lesson):
+    runs = lesson.by_release
+    says("both sides from one machine", len({run.provenance.machine for run in runs}) == 1)
+    gain = runs.ratio("output_throughput", "0.36.0", over="V1 of 0.9.2").ratio
+    says("1.2 to 1.3 times the throughput", set(gain.round(1)) == {1.2, 1.3})
+    says("largest for a few users, and smallest for 256", gain.round(2).is_monotonic_decreasing)
+    first = lesson.defaults.summary().output_throughput["V1"]
+    again = runs.summary().output_throughput["V1 of 0.9.2"]
+    says("over a tenth faster there", (again / first).between(1.1, 1.2).all())
+    for release in ("V1 of 0.9.2", "0.36.0"):
+        curve = runs.summary().loc[release, ["output_throughput", "mean_e2el_ms"]]
+        growth = (curve / curve.shift()).dropna()
+        pays = growth.output_throughput > growth.mean_e2el_ms
+        says("the knee in the same place", pays.tolist() == [True, True, True, False])
 
 
 def today(says, lesson):

@@ -9,7 +9,7 @@ def conclusions(says, near, lesson):
     says(f"The figures here are of vLLM {version}", len(runs) == 15)
     stall(says, near, lesson)
     sweep(says, near, lesson)
-    what_if(says, lesson)
+    what_if(says, near, lesson)
 
 
 def long_gaps(run, over_ms=40):
@@ -66,7 +66,7 @@ def sweep(says, near, lesson):
     says("grows roughly in proportion to the budget", near(slopes[2048], slopes[8192], 0.35))
 
 
-def what_if(says, lesson):
+def what_if(says, near, lesson):
     def curve(**sliders):
         table = lesson.budget_curve(**sliders).summary("p99_itl_ms", "p99_ttft_ms")
         return table.rename(lambda name: int(name.removeprefix("budget="))).iloc[:, :2]
@@ -75,10 +75,10 @@ def what_if(says, lesson):
     swept = lesson.simulate(lesson.servers[0], lesson.traffic).only("chat").summary()
     says("It starts at the traffic of our sweep", start.p99_ttft_ms[512] == swept["p99_ttft_ms"])
     says("gains a few ms of ITL", 0 < start.p99_itl_ms[512] - start.p99_itl_ms[256] < 8)
-    says("makes the TTFT much worse", start.p99_ttft_ms[256] > 1.4 * start.p99_ttft_ms[512])
+    says("a third longer", near(start.p99_ttft_ms[256] / start.p99_ttft_ms[512], 4 / 3))
     says("1,024 has a worse TTFT than both", start.p99_ttft_ms[[512, 1024, 2048]].idxmax() == 1024)
-    short = curve(document_tokens=2000).loc[2048:]
-    says("from 2,048 up fall on one point", (short.max() < 1.02 * short.min()).all())
+    short = curve(document_tokens=2000).loc[2048:].p99_itl_ms
+    says("from 2,048 up have the same ITL", short.max() < 1.02 * short.min())
     rare = curve(document_rate=lesson.texts.rate / 3).p99_itl_ms
     says("seem to be as good as the small ones", rare[[4096, 8192]].max() < 1.05 * rare[1024])
     capped = curve(threshold=512).p99_ttft_ms

@@ -48,7 +48,7 @@ def conclusions(says, near, lesson):
     long = predicted["128 / 2048"]
     says("finds the peak at TP=2", big.simulated.idxmax() == 2)
     says("the leap from TP=2 to TP=4", long[4] > 3 * long[2])
-    says("over twice the published figure", long[8] > 2 * other["128 / 2048"][8])
+    says("1.8 times the published figure", round(long[8] / other["128 / 2048"][8], 1) == 1.8)
     ratios = (table.simulated / table.per_gpu for table in (lesson.vllm, lesson.other))
     *others, _ = (lesson.pd.concat(ratios) - 1).abs().sort_values()
     says("The other points are off by up to 45%", round(max(others), 2) == 0.45)

@@ -51,8 +51,8 @@ def conclusions(says, near, lesson):
     median = lesson.known.xs("median", axis="columns", level=1)
     says("under 5% on throughput and end-to-end", median.iloc[:, :2].max(axis=None) < 5)
     says(
-        "from 8% to 15% on TTFT",
-        median.median_ttft_ms.agg(["min", "max"]).round().tolist() == [8, 15],
+        "from 7% to 15% on TTFT",
+        median.median_ttft_ms.agg(["min", "max"]).round().tolist() == [7, 15],
     )
     worst = lesson.percent.max()
     says("up to 38% on throughput", round(worst.output_throughput) == 38)
@@ -85,8 +85,8 @@ def async_scheduling(says, near, lesson):
     step = CostModel(setup.config, setup.constants).step(Work(1, 1, context, context))
     parts = round(1000 * (step.prepare + step.launch), 1), round(1000 * step.gpu, 1)
     says(
-        "1.4 ms of the CPU and 4.9 ms of the GPU",
-        parts == (lesson.cpu_ms, lesson.gpu_ms) == (1.4, 4.9),
+        "1.3 ms of the CPU and 4.8 ms of the GPU",
+        parts == (lesson.cpu_ms, lesson.gpu_ms) == (1.3, 4.8),
     )
     table = lesson.overlap.summary("median_tpot_ms", "median_ttft_ms", "mean_e2el_ms")
     before, after = table.loc["in turns"], table.loc["async"]
@@ -94,7 +94,9 @@ def async_scheduling(says, near, lesson):
     for simulated, by_hand in zip(tpots, (lesson.in_turns_ms, lesson.overlapped_ms), strict=True):
         says("agrees with our arithmetic", near(simulated, by_hand, 0.02))
     says("TPOT falls by over a fifth", 3 / 4 < tpots[1] / tpots[0] < 4 / 5)
-    says("rises by under 1 ms", (after.median_ttft_ms - before.median_ttft_ms).between(0, 1).all())
+    later_ms = after.median_ttft_ms - before.median_ttft_ms
+    says("rises by under 1 ms", 0 < later_ms[1] < 1)
+    says("For 16 users it rises by more", later_ms[16] > 1)
     says("the whole reply ends sooner", (after.mean_e2el_ms < before.mean_e2el_ms).all())
     default = lesson.Server("llama-3.1-8b", max_model_len=8192, vllm_version="current")
     both = [default.replace(async_scheduling=False), default]
@@ -102,3 +104,6 @@ def async_scheduling(says, near, lesson):
     assert set(recorded.origin) == {"recorded"}
     says("from 6.0 ms to 4.7", recorded.median_tpot_ms.round(1).tolist() == [6.0, 4.7])
     says("recorded TTFT is lower with async", recorded.median_ttft_ms.is_monotonic_decreasing)
+    crowd = lesson.Lab("recorded").sweep(both, lesson.short.replace(concurrency=16)).summary()
+    assert set(crowd.origin) == {"recorded"}
+    says("for one user and for 16", crowd.median_ttft_ms.is_monotonic_decreasing)

@@ -17,15 +17,7 @@ def conclusions(says, near, lesson):
     step_ms = 1000 / ours.iloc[0]
     reading_ms = step_ms * lesson.carried.share_of_bound.iloc[0]
     says("0.3 ms of a step of 4.6 ms", (round(reading_ms, 1), round(step_ms, 1)) == (0.3, 4.6))
-    changes = lesson.changes.reset_index().set_index(["metric", "concurrency"])
-    gains = changes.ratio["output_throughput"].round(1)
-    says("1.3 to 1.5 times the throughput", set(gains[[1, 16, 64]]) == {1.3, 1.5})
-    worse = set(changes.index[changes.verdict == "worse"])
-    says(
-        "later for one user and for 64, and 256 users get slower tokens",
-        worse == {("median_ttft_ms", 1), ("median_ttft_ms", 64), ("median_tpot_ms", 256)},
-    )
-    says("no more throughput", changes.verdict["output_throughput", 256] == "same")
+    upgrade(says, lesson)
     fp8, auto = lesson.post.loc["fp8"], lesson.post.loc["auto"]
     says("The slope nearly halves", 0.5 < fp8.slope_ms / auto.slope_ms < 0.6)
     says("the intercept rises a little", 1 < fp8.intercept_ms / auto.intercept_ms < 1.05)
@@ -41,3 +33,19 @@ def conclusions(says, near, lesson):
     says("The fp8 cache wins here too", speed.fp8 > 1.15 * speed.auto)
     above = (speed / loaded.published_output_throughput).round(2)
     says("9% and 17% above the post's", above.tolist() == [1.09, 1.17])
+
+
+def upgrade(says, lesson):
+    says("all on one machine", len({run.provenance.machine for run in lesson.both}) == 1)
+    says("three runs of each load", len(lesson.both) == 2 * 3 * len(lesson.loads))
+    changes = lesson.changes.reset_index().set_index(["metric", "input_tokens", "concurrency"])
+    gains = changes.loc["output_throughput"].query("verdict == 'better'").ratio
+    says("on four loads of the five", (len(gains), len(lesson.loads)) == (4, 5))
+    says("by 1.2 to 1.3 times", set(gains.round(1)) == {1.2, 1.3})
+    tpot = changes.loc["median_tpot_ms"].loc[512]
+    says("falls by about a quarter or more", (tpot.ratio < 0.77).all())
+    worse = changes[changes.verdict == "worse"].ratio.round(1).to_dict()
+    says("comes 1.3 times as late", worse == {("median_ttft_ms", 512, 64): 1.3})
+    unclear = changes[changes.verdict == "unclear"].ratio.round(2).to_dict()
+    says("Six figures are unclear", len(unclear) == 6)
+    says("at 1.75 times", unclear["median_ttft_ms", 512, 256] == 1.75)

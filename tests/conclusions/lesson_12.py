@@ -28,9 +28,7 @@ def conclusions(says, near, lesson):
     short = on.output_throughput[["AudioQnA", "CodeGen", "Translation"]].mean()
     says("about half the output tokens", near(on.output_throughput[long], short / 2, 0.15).all())
     for app, run in zip(lesson.nine, lesson.full, strict=True):
-        missed = run.requests[~app.goal.met(run)]
-        in_burst = (missed.sent_s < 0.1) & (missed.tpot_ms < app.goal.tpot_ms)
-        says("first tokens in the opening burst", in_burst.all())
+        says("first tokens in the opening burst", missed_only_the_burst(app.goal, run))
     stalls = on.p99_itl_ms
     says("over 100 ms, against 13 ms", stalls[long].min() > 100 and round(stalls.ChatQnA) == 13)
     says("every request on target to 11%", round(off.met.AgentQnA, 2) == 0.11)
@@ -44,18 +42,27 @@ def conclusions(says, near, lesson):
 
 
 def batch_and_budget(says, near, lesson):
-    table = lesson.by_limit.drop(columns="origin")
-    base, few, chunked = (table.xs(each.label, level=1) for each in lesson.limits)
+    table = lesson.by_limit.droplevel("origin")
+    servers = (lesson.today, lesson.few, lesson.chunked)
+    base, few, chunked = (table.xs(each.label, level=1) for each in servers)
+    says("the mean of three runs", len(lesson.each_run) == 3 * len(table))
     waits = few.mean_ttft_ms / base.mean_ttft_ms
     kept = few.output_throughput / base.output_throughput
     says("Chat again loses most", waits.idxmax() == kept.idxmin() == "ChatQnA")
-    says("over 25 times as long", waits.ChatQnA > 25)
-    says("loses 41% of its throughput", round(kept.ChatQnA, 2) == 0.59)
+    says("over 20 times as long", waits.ChatQnA > 20)
+    says("loses 40% of its throughput", round(kept.ChatQnA, 2) == 0.6)
     says("all three miss their targets on most requests", (few.met < 0.5).all())
     says("TPOT improves", (few.median_tpot_ms < base.median_tpot_ms).all())
-    before, after = base.loc["DocSum"], chunked.loc["DocSum"]
-    says("from 180 ms to 25", [round(before.p99_itl_ms), round(after.p99_itl_ms)] == [180, 25])
-    says("grows by half", near(after.mean_ttft_ms / before.mean_ttft_ms, 1.5))
+    before, after = base.loc["SearchQnA"], chunked.loc["SearchQnA"]
+    says("from about 100 ms to 20", near(before.p99_itl_ms, 100) and round(after.p99_itl_ms) == 20)
+    says("grows by 30%", round(after.mean_ttft_ms / before.mean_ttft_ms, 1) == 1.3)
     says("does not show the gain", after.met <= before.met)
-    first = lesson.at_full_size.output_throughput[base.index]
-    says("within 5% on throughput", near(base.output_throughput, first).all())
+    says("on three requests in ten", round(before.met, 1) == 0.7)
+    goal = lesson.workload("SearchQnA").goal
+    for run in lesson.limited["SearchQnA"].select(server="base"):
+        says("they are first tokens in the opening burst", missed_only_the_burst(goal, run))
+
+
+def missed_only_the_burst(goal, run):
+    missed = run.requests[~goal.met(run)]
+    return ((missed.sent_s < 0.1) & (missed.tpot_ms < goal.tpot_ms)).all()

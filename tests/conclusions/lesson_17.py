@@ -30,11 +30,11 @@ def the_fleet(says, near, lesson):
     says(
         "We need 1.4 of them, and must buy 2", near(40 / h100.replica_rate, 1.4) and h100.gpus == 2
     )
-    says("The L40S fleet has almost none", l40s.gpus * l40s.replica_rate < 1.05 * 40)
+    says("The L40S fleet has under a tenth", 1 < l40s.gpus * l40s.replica_rate / 40 < 1.1)
     assumed = next(each for each in lesson.found.options if each.gpu == "l40s")
     says("servers that are 25% slower", assumed.error == 0.25 and not assumed.error_is_measured)
     says("It then takes 9, which is over our budget", l40s.gpus_with_error == 9)
-    says("over four times the rate", h100.replica_rate > 4 * l40s.replica_rate)
+    says("four times the rate", near(h100.replica_rate / l40s.replica_rate, 4))
     says("gets 40 requests a second, which is over its limit", lesson.limit < 40)
 
 
@@ -53,7 +53,7 @@ def hits(says, near, lesson):
 
 def splits(says, lesson):
     itl, ttft = lesson.splits.p99_itl_ms.round(), lesson.splits.median_ttft_ms
-    says("from 131 ms to 18", itl[["4 plain", "4 plain, budget of 512"]].tolist() == [131, 18])
+    says("from 130 ms to 18", itl[["4 plain", "4 plain, budget of 512"]].tolist() == [130, 18])
     says("reach 12 ms", itl["2 prefill + 2 decode"] == 12)
     says("the first token comes later", ttft.idxmax() == "2 prefill + 2 decode")
     says("and misses the goal", itl["3 prefill + 1 decode"] > 25)

@@ -10,7 +10,7 @@ def one_of_each(lesson):
     assert (
         carried.origin_of_ours == "recorded" and abs(carried.ours / carried.h100_careful - 1) < 0.1
     )
-    assert set(lesson.changes.index.get_level_values("server")) == {"0.9.2 / 0.26.0"}
+    assert set(lesson.changes.index.get_level_values("server")) == {"0.9.2 / 0.36.0"}
     assert lesson.loaded.index.tolist() == ["fp8"]
 
 
@@ -20,7 +20,7 @@ EDITS = [
         {
             MODELS: '["qwen2.5-7b"]',
             "[1, 6144, 14336, 30720]": "[6144]",
-            '("0.9.2", "0.26.0")': '("0.26.0", "0.9.2")',
+            '("0.9.2", "0.36.0")': '("0.36.0", "0.9.2")',
             '("auto", "fp8")': '("fp8",)',
             PROMPTS: "(256, 16000)",
         },

@@ -3,8 +3,8 @@ from editing import Edit
 
 def of_chat_alone(lesson):
     assert [len(figure.axes) for figure in lesson.figures] == [1, 1]
-    assert lesson.by_limit.index.unique(0).tolist() == ["ChatQnA"]
-    assert lesson.by_limit.origin.tolist() == ["recorded"] * 3
+    assert lesson.no_cache.index.tolist() == ["ChatQnA"]
+    assert lesson.each_run.origin.tolist() == ["recorded"] * 7
     assert "Goal(ttft_ms=500" in lesson.printed and "--tensor-parallel-size 4" in lesson.printed
 
 
@@ -23,6 +23,11 @@ EDITS = [
     Edit(
         "more users at full size",
         {"in nine], concurrency=[32]": "in nine], concurrency=[64]"},
+        refused='target "live"',
+    ),
+    Edit(
+        "a small budget for chat",
+        {'"ChatQnA": [today, few]': '"ChatQnA": [today, few, chunked]'},
         refused='target "live"',
     ),
     Edit("an unknown application", {'"AgentQnA")': '"Search")'}, refused="SearchQnA"),
