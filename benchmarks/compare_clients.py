@@ -11,7 +11,6 @@ import argparse
 import json
 import subprocess
 import tempfile
-import urllib.request
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,6 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tunelab import Load
 from tunelab.client.endpoint import Endpoint
 from tunelab.client.runner import measure
+from tunelab.launch.served import read_page
 
 KEYS = (
     "completed",
@@ -44,9 +44,7 @@ HISTOGRAMS = {
 
 
 def scrape(url: str) -> dict[str, float]:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{url}/metrics") as response:
-        families = text_string_to_metric_families(response.read().decode())
+    families = text_string_to_metric_families(read_page(f"{url}/metrics"))
     return {sample.name: sample.value for family in families for sample in family.samples}
 
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any
 import psutil
 
 from paced_server import MODEL
+from tunelab.launch.served import read_page
 
 PROMPT_TOKENS = 32
 _TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # the other clients cannot run without one
@@ -92,8 +92,7 @@ def run(command: list[object], job: Job) -> Outcome:
         # Not read here: on Linux, a child's peak memory starts from its parent's.
         show = [sys.executable, "-m", "tunelab", "show", "--json", str(result)]
         (summary,) = json.loads(subprocess.check_output(show))
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return Outcome(summary, json.load(opener.open(f"{job.url}/truth")), cpu_s, wall_s, peak_bytes)
+    return Outcome(summary, json.loads(read_page(f"{job.url}/truth")), cpu_s, wall_s, peak_bytes)
 
 
 def _wait(process: subprocess.Popen[bytes]) -> tuple[int, float, int]:

@@ -63,7 +63,7 @@ def sweep(says, near, lesson):
     says("lasts only six seconds", lesson.chats.count / lesson.chats.rate == 6)
     says("a budget of about 4,400", round(lesson.budget_for(100), -2) == 4400)
     slopes = lesson.gaps.ms_per_1000_more_tokens
-    says("grows roughly in proportion to the budget", near(slopes[2048], slopes[8192], 0.35))
+    says("add 19 to 25 ms", sorted(slopes.dropna().round()) == [19, 25])
 
 
 def what_if(says, near, lesson):
