@@ -8,6 +8,7 @@ import pytest
 
 from helpers import alive, executed, printed
 from saved_outputs import differences
+from tunelab import tables
 from tunelab.course.lessons import find_lessons
 
 LESSONS = find_lessons()
@@ -66,6 +67,19 @@ def test_it_has_the_frame_of_every_lesson(lesson):
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (lesson.parent / link).exists(), link
+
+
+def test_a_published_table_is_credited_before_it_is_shown():
+    shown = []
+    for lesson in LESSONS:
+        prose = ""
+        for cell in nbformat.read(lesson, 4).cells:
+            if cell.cell_type == "markdown":
+                prose += cell.source
+            for name in re.findall(r'tables\.published\("([^"]+)"', cell.source):
+                assert tables.published(name).attrs["source"] in prose, (lesson.name, name)
+                shown.append(name)
+    assert shown
 
 
 def test_a_lesson_runs_against_a_url(standin, tmp_path):
