@@ -141,6 +141,7 @@ def test_flags_with_no_equivalent_are_named_and_keys_are_not_shown():
         ("--cuda-memory-fraction 0.95", "", "would only shrink the KV cache"),
         ("--cuda-memory-fraction 0.5", " --gpu-memory-utilization 0.5", None),
         ("--cuda-graphs 0", " --enforce-eager", None),
+        ("--max-concurrent-requests 128", " --max-num-queued-reqs 128", None),
     ],
 )
 def test_a_translation_is_for_the_current_release(option, flags, reason):
