@@ -8,7 +8,7 @@ def conclusions(says, near, lesson):
         flat, steep = curve.loc[16] / curve.loc[1], curve.loc[256] / curve.loc[64]
         says("throughput grows about twelvefold", near(flat.output_throughput, 12))
         says("latency grows by about a third", near(flat.mean_e2el_ms, 4 / 3))
-        says("at most half as much again in throughput", steep.output_throughput <= 1.5)
+        says("at most 1.5 times the throughput", steep.output_throughput <= 1.5)
         says("more than 2.5 times the latency", steep.mean_e2el_ms > 2.5)
 
     def lead(runs):

@@ -55,10 +55,10 @@ def conclusions(says, near, lesson):
         median.median_ttft_ms.agg(["min", "max"]).round().tolist() == [7, 15],
     )
     worst = lesson.percent.max()
-    says("up to 38% on throughput", round(worst.output_throughput) == 38)
+    says("Throughput is off by up to 38%", round(worst.output_throughput) == 38)
     missed_most = lesson.errors.model[lesson.percent.output_throughput.idxmax()]
-    says("for a tiny model", missed_most == "qwen2.5-0.5b")
-    says("160% on TTFT", near(worst.median_ttft_ms, 160))
+    says("of a tiny model", missed_most == "qwen2.5-0.5b")
+    says("TTFT is off by up to 160%", near(worst.median_ttft_ms, 160))
     says("the worst misses of all", worst.idxmax() == "p99_itl_ms")
 
 

@@ -17,7 +17,7 @@ def conclusions(says, near, lesson):
         _, rates = _throughput(run)
         fall = rates[:3].mean() / rates[-1]
         says("a third of where it began, or less", fall >= 3)
-        says("by three or four times", fall < 4.5)
+        says("three or four times slower", fall < 4.5)
         fewer = run.metrics[(run.metrics.running == 7) & (run.metrics.waiting > 0)]
         counted = fewer.preemptions.iloc[0] - run.metrics.preemptions.iloc[0]
         says("only when that request runs again", counted == 0)
@@ -57,7 +57,7 @@ def on_a_gpu(says, near, lesson):
     says("at the moment that arithmetic says", abs(falls_s - full_s) < edges[1] - edges[0])
     preempted_s = lesson.on_gpu[0].metrics.query("preemptions > 0").time_s.min()
     says("Preemptions begin", 0 < preempted_s - full_s < 0.6)  # sampled twice a second
-    for words in ("ends below a seventh", "slowed a server over 7 times"):
+    for words in ("ends below a seventh", "made a server over 7 times slower"):
         says(words, 7 < rates[0] / rates[-1] < 8)
     ends = sorted(times[-1] for times in lesson.on_gpu[0].table.chunk_s)
     says("one reply left to finish alone", ends[-1] - ends[-2] > 0.5)
