@@ -88,6 +88,9 @@ def test_a_lesson_runs_live(number, tmp_path):
         assert re.search(pattern, text), pattern
     # A CPU cannot run lesson 06's rank shares, so from there on it shows the recordings.
     live_part = text.partition("Rank shares and quantised weights need a GPU")[0]
+    if number == "03":  # its last curves are of 0.36.0, which we install only for a GPU
+        live_part, notice, rest = text.partition("Version 0.36.0 needs an NVIDIA GPU")
+        assert notice and "recorded" in rest and "measured" not in rest
     if number == "05":  # V1 of 0.9.2 cannot turn chunking off, so the first server is a recording
         live_part = text[text.index("--max-num-batched-tokens 2048") :]
     assert "requests failed" not in text and "recorded" not in live_part
