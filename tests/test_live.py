@@ -40,6 +40,11 @@ EXPECTED = {
     ],
     "06": [r"TP=1: '.+'\nTP=2: '.+'\nThe answers agree", r"The recordings are shown instead"],
 }
+# From this notice on, a lesson on a CPU shows the recordings.
+NEEDS_A_GPU = {
+    "03": "Version 0.36.0 needs an NVIDIA GPU",
+    "06": "Rank shares and quantised weights need a GPU",
+}
 
 
 def carrying(mark):
@@ -86,10 +91,9 @@ def test_a_lesson_runs_live(number, tmp_path):
     text = printed(notebook)
     for pattern in EXPECTED[number]:
         assert re.search(pattern, text), pattern
-    # A CPU cannot run lesson 06's rank shares, so from there on it shows the recordings.
-    live_part = text.partition("Rank shares and quantised weights need a GPU")[0]
-    if number == "03":  # its last curves are of 0.36.0, which we install only for a GPU
-        live_part, notice, rest = text.partition("Version 0.36.0 needs an NVIDIA GPU")
+    live_part = text
+    if number in NEEDS_A_GPU:
+        live_part, notice, rest = text.partition(NEEDS_A_GPU[number])
         assert notice and "recorded" in rest and "measured" not in rest
     if number == "05":  # V1 of 0.9.2 cannot turn chunking off, so the first server is a recording
         live_part = text[text.index("--max-num-batched-tokens 2048") :]
