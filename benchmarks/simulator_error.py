@@ -41,7 +41,7 @@ COLUMNS = {
 # For the median error, in percent.
 FIRST_TARGETS = {"output_throughput": 5, "mean_e2el_ms": 5, "median_ttft_ms": 15}
 LATER_TARGETS = {"output_throughput": 4, "median_tpot_ms": 5, "median_ttft_ms": 10}
-UNSEEN_SHAPES = ("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b")  # in no fit, on any card
+UNSEEN_SHAPES = ("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b", "qwen3-8b")  # in no fit, on any card
 FIRST_ENGINES = ("0.9.2 V0", "0.9.2 V1", "0.26.0 V1")
 
 
