@@ -28,21 +28,28 @@ def conclusions(says, near, lesson):
     says("at 1.2 to 1.5 times", equal.ratio.round(1).agg(["min", "max"]).tolist() == [1.2, 1.5])
     says("that interval reaches down to 1", equal.low.iloc[-1] <= 1)
     says("one default was worth about 3", near(shared / shared_equal, 3))
-    releases(says, lesson)
+    releases(says, near, lesson)
     today(says, lesson)
 
 
-def releases(says, lesson):
-    runs = lesson.by_release
-    says("both sides from one machine", len({run.provenance.machine for run in runs}) == 1)
-    gain = runs.ratio("output_throughput", "0.36.0", over="V1 of 0.9.2").ratio
-    says("1.2 to 1.3 times the throughput", set(gain.round(1)) == {1.2, 1.3})
-    says("largest for a few users, and smallest for 256", gain.round(2).is_monotonic_decreasing)
-    first = lesson.defaults.summary().output_throughput["V1"]
-    again = runs.summary().output_throughput["V1 of 0.9.2"]
-    says("over a tenth faster there", (again / first).between(1.1, 1.2).all())
-    for release in ("V1 of 0.9.2", "0.36.0"):
-        curve = runs.summary().loc[release, ["output_throughput", "mean_e2el_ms"]]
+def releases(says, near, lesson):
+    runs, steps = lesson.by_release, (lesson.new_engine.ratio, lesson.new_release.ratio)
+    machines = {(run.provenance.machine, run.provenance.hardware) for run in runs}
+    says("all its sides from one machine", [card for _, card in machines] == ["H200"])
+    for step in steps:
+        says("Each step gives 1.2 to 1.3 times", set(step.round(1)) == {1.2, 1.3})
+    both = runs.ratio("output_throughput", "0.36.0", over="V0 of 0.9.2").ratio
+    says("about 1.5 times V0's", near(both, 1.5).all())
+    first, again = (each.summary().output_throughput for each in (lesson.defaults, runs))
+    for engine in ("V0", "V1"):
+        says(
+            "Even 0.9.2 is faster there", (again[f"{engine} of 0.9.2"] > 1.15 * first[engine]).all()
+        )
+    before = lesson.defaults.ratio("output_throughput", "V1", over="V0").ratio
+    says("On the first machine it grew", before.is_monotonic_increasing)
+    says("on this one it does not", steps[0].iloc[-1] < steps[0].iloc[0])
+    for server in lesson.releases:
+        curve = runs.summary().loc[server.label, ["output_throughput", "mean_e2el_ms"]]
         growth = (curve / curve.shift()).dropna()
         pays = growth.output_throughput > growth.mean_e2el_ms
         says("the knee in the same place", pays.tolist() == [True, True, True, False])
