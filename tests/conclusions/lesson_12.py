@@ -21,31 +21,48 @@ def conclusions(says, near, lesson):
     says("1.7 to 2.5 times", sorted(tpot.ratio.round(1)) == [1.7, 2.5])
     says("both intervals leave out 1", (tpot.low > 1).all())
     says("cannot tell 15% from noise", (ttft.verdict == "unclear").all())
-    on, off = lesson.at_full_size, lesson.no_cache
-    long = ["DocSum", "SearchQnA"]
-    says("Seven meet their targets on every request", (on.met == 1).sum() == 7)
-    says("DocSum and SearchQnA do not", list(on.index[on.met < 1]) == long)
-    short = on.output_throughput[["AudioQnA", "CodeGen", "Translation"]].mean()
-    says("about half the output tokens", near(on.output_throughput[long], short / 2, 0.15).all())
-    for app, run in zip(lesson.nine, lesson.full, strict=True):
-        says("first tokens in the opening burst", missed_only_the_burst(app.goal, run))
-    stalls = on.p99_itl_ms
-    says("over 100 ms, against 13 ms", stalls[long].min() > 100 and round(stalls.ChatQnA) == 13)
-    says("every request on target to 11%", round(off.met.AgentQnA, 2) == 0.11)
-    speed = off.output_throughput / on.output_throughput
-    says("loses over half its throughput", speed.AgentQnA < 0.5)
-    says("slows everyone's tokens", off.median_tpot_ms.AgentQnA > 2 * on.median_tpot_ms.AgentQnA)
-    says("Chat falls to about half", near(off.met.ChatQnA, 0.5))
-    says("its mean TTFT doubles", near(off.mean_ttft_ms.ChatQnA / on.mean_ttft_ms.ChatQnA, 2, 0.15))
-    says("hardly notice", near(speed.DocSum, 1, 0.1) and near(off.met.DocSum, on.met.DocSum, 0.1))
+    nine_workloads(says, near, lesson)
+    prefix_cache(says, near, lesson)
     batch_and_budget(says, near, lesson)
 
 
+def nine_workloads(says, near, lesson):
+    table, long = lesson.at_full_size, ["DocSum", "SearchQnA"]
+    says("recorded on an H200", cards(lesson.full) == cards(lesson.without) == {"H200"})
+    every = [*lesson.full.values(), *lesson.without.values()]
+    says("the mean of three runs", {len(runs) for runs in every} == {3})
+    says("Seven meet their targets on every request", (table.met == 1).sum() == 7)
+    says("DocSum and SearchQnA do not", list(table.index[table.met < 1]) == long)
+    speed = table.output_throughput
+    says("under half the output tokens", (speed[long] < speed.ChatQnA / 2).all())
+    for name in long:
+        goal = lesson.workload(name).goal
+        bursts = [missed_only_the_burst(goal, run) for run in lesson.full[name]]
+        says("first tokens in the opening burst", all(bursts))
+    stalls = table.p99_itl_ms
+    says("about 100 ms or more", near(stalls[long].min(), 100))
+    says("against 10 ms for chat", round(stalls.ChatQnA) == 10)
+
+
+def prefix_cache(says, near, lesson):
+    servers = (lesson.gpu, lesson.uncached)
+    on, off = (lesson.by_cache.xs(each.label, level="server") for each in servers)
+    says("every request on target to 28%", round(off.met.AgentQnA, 2) == 0.28)
+    speed = off.output_throughput / on.output_throughput
+    says("loses nearly two thirds of its throughput", 1 / 3 < speed.AgentQnA < 0.37)
+    says("slows everyone's tokens", off.median_tpot_ms.AgentQnA > 2 * on.median_tpot_ms.AgentQnA)
+    says("falls to 60%", round(off.met.ChatQnA, 2) == 0.6)
+    says("its mean TTFT doubles", near(off.mean_ttft_ms.ChatQnA / on.mean_ttft_ms.ChatQnA, 2, 0.1))
+    says("hardly notices", near(speed.SearchQnA, 1) and near(off.met.SearchQnA, on.met.SearchQnA))
+
+
 def batch_and_budget(says, near, lesson):
-    table = lesson.by_limit.droplevel("origin")
-    servers = (lesson.today, lesson.few, lesson.chunked)
-    base, few, chunked = (table.xs(each.label, level=1) for each in servers)
-    says("the mean of three runs", len(lesson.each_run) == 3 * len(table))
+    says("from an H100", cards(lesson.limited) == {"H100 80GB HBM3"})
+    servers = (lesson.usual, lesson.few, lesson.chunked)
+    base, few, chunked = (lesson.by_limit.xs(each.label, level="server") for each in servers)
+    says(
+        "the mean of three runs", sum(map(len, lesson.limited.values())) == 3 * len(lesson.by_limit)
+    )
     waits = few.mean_ttft_ms / base.mean_ttft_ms
     kept = few.output_throughput / base.output_throughput
     says("Chat again loses most", waits.idxmax() == kept.idxmin() == "ChatQnA")
@@ -57,10 +74,10 @@ def batch_and_budget(says, near, lesson):
     says("from about 100 ms to 20", near(before.p99_itl_ms, 100) and round(after.p99_itl_ms) == 20)
     says("grows by 30%", round(after.mean_ttft_ms / before.mean_ttft_ms, 1) == 1.3)
     says("does not show the gain", after.met <= before.met)
-    says("on three requests in ten", round(before.met, 1) == 0.7)
-    goal = lesson.workload("SearchQnA").goal
-    for run in lesson.limited["SearchQnA"].select(server="base"):
-        says("they are first tokens in the opening burst", missed_only_the_burst(goal, run))
+
+
+def cards(by_name):
+    return {run.provenance.hardware for runs in by_name.values() for run in runs}
 
 
 def missed_only_the_burst(goal, run):
