@@ -6,13 +6,17 @@ and not the GPU, may be what users wait for.
 
 import math
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import count, islice
 
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.request import Request
 
+_MANY_STEPS = 8  # from here, it is quicker to fill in one request's times at once
 
-class Output(NamedTuple):
+
+@dataclass(slots=True)
+class Output:
     """A token for each of `requests`, in each of `steps` steps that are `period` apart."""
 
     requests: list[Request]
@@ -41,7 +45,8 @@ class ApiProcess:
 
     def arrivals(self, now: float) -> list[Request]:
         """Those that have reached the engine since it last asked."""
-        self._read_until(now)
+        if self._unread:
+            self._read_until(now)
         arrived = []
         while self._read and self._read[0][0] <= now:
             arrived.append(self._read.popleft()[1])
@@ -52,18 +57,30 @@ class ApiProcess:
 
         `ready` is when the engine hands over the first step's tokens.
         """
-        self._read_until(ready)
-        requests, _, steps, period = output
+        if self._unread:
+            self._read_until(ready)
+        requests, left, period = output.requests, output.steps, output.period
         time, token_s = self._busy_until, self._token_s
-        for _ in range(steps):
+        while left:
             if time < ready:  # it waits for the engine
+                if left >= _MANY_STEPS and len(requests) * token_s < period:
+                    time = self._keep_pace(requests, left, ready, period)
+                    break
                 time = ready
             for request in requests:
                 time += token_s
                 request.token_times.append(time)
             ready += period
+            left -= 1
         self._busy_until = time
         return time
+
+    def _keep_pace(self, requests: list[Request], steps: int, time: float, period: float) -> float:
+        """A thread that keeps up sends each request its tokens one period apart."""
+        for request in requests:
+            time += self._token_s
+            request.token_times.extend(islice(count(time, period), steps))
+        return time + (steps - 1) * period
 
     def _read_until(self, now: float) -> None:
         while self._unread and self._unread[0][0] <= now:

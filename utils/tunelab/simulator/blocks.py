@@ -47,16 +47,14 @@ class BlockPool:
         blocks = self.blocks_for(tokens)
         shareable = request.block_hashes[request.num_blocks : blocks]
         held_by_others = sum(map(self._ref_count.__contains__, shareable))
-        bounded = (
-            0 if request.num_blocks else request.num_bounded_blocks
-        )  # taken once, at the start
+        bounded = 0 if request.num_blocks else request.num_bounded_blocks  # taken at the start
         return blocks - request.num_blocks - held_by_others + bounded
 
     def allocate_slots(self, request: Request, tokens: int) -> bool:
         """Grow a request's blocks to hold `tokens` in all, if there is room."""
         blocks, shares = self.blocks_for(tokens), request.num_blocks < len(request.block_hashes)
         needed = blocks - request.num_blocks
-        if shares or not request.num_blocks:
+        if shares or request.num_bounded_blocks:
             needed = self.num_blocks_to_allocate(request, tokens)
         if needed > self.num_free_blocks:
             return False
@@ -94,9 +92,9 @@ class BlockPool:
         self._num_evictable += blocks
 
     def _evict(self, at_most: int) -> None:
-        oldest, blocks = next(iter(self._evictable.items()))
-        if blocks > at_most:
+        oldest = next(iter(self._evictable))
+        if self._evictable[oldest] > at_most:
             self._evictable[oldest] -= at_most
+            self._num_evictable -= at_most
         else:
-            del self._evictable[oldest]
-        self._num_evictable -= min(blocks, at_most)
+            self._num_evictable -= self._evictable.pop(oldest)

@@ -2,9 +2,10 @@
 
 import heapq
 import math
+from array import array
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from tunelab.simulator.prefixes import BlockHashes
 from tunelab.simulator.request import Request
@@ -22,7 +23,8 @@ class Call:
     input_tokens: int  # with the history, in a conversation
     due: float  # the earliest that it may be sent
     sent: float = math.nan
-    token_times: Sequence[float] = ()  # with speculation, one for all of a step's tokens
+    # With speculation, one for all of a step's tokens.
+    token_times: "array[float]" = field(default_factory=lambda: array("d"))
     engine: int = 0  # the one that wrote the reply
 
     @property
@@ -76,7 +78,8 @@ class Clients:
         sent, index = heapq.heappop(self._due)
         call = self.calls[index]
         call.sent = sent
-        request = Request(index, call.input_tokens, call.input_tokens + call.output_tokens)
+        final_tokens = call.input_tokens + call.planned.output_tokens
+        request = Request(index, call.input_tokens, final_tokens, token_times=call.token_times)
         if self._hashes and self._parts[call.part].turns > 1:
             stored = request.final_tokens - 1  # a reply's last token is never computed
             request.block_hashes = self._hashes.of_turn(call.part, index - call.turn, stored)
@@ -87,7 +90,6 @@ class Clients:
     def receive(self, request: Request, ended: float) -> None:
         """A reply has ended. Its user thinks and sends the next turn, or gives up the slot."""
         call, following = self.calls[request.index], request.index + 1
-        call.token_times = request.token_times
         if following < len(self.calls) and self.calls[following].turn:
             heapq.heappush(self._due, (ended + self._parts[call.part].think_time, following))
         else:

@@ -61,9 +61,10 @@ class Cluster:
         """Run the load to its end. A step is yielded while its requests still hold their blocks."""
         wakes = self._wakes
         while True:
-            sent, prefilled = self.clients.next_send(), _earliest(self._prefill_ends)
-            due = min(sent, prefilled)
-            if _earliest(wakes) < due:
+            due = sent = self.clients.next_send()
+            if self._prefill_ends:
+                due = min(sent, _earliest(self._prefill_ends))
+            if wakes and _earliest(wakes) < due:
                 wake, number = heapq.heappop(wakes)
                 instance = self.instances[number]
                 if wake == instance.next_event:

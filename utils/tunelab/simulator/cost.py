@@ -1,7 +1,6 @@
 """How long one step takes, from the bytes that it moves and the arithmetic that it does."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from tunelab.simulator.all_reduce import all_reduce
 from tunelab.simulator.deployment import Deployment
@@ -48,7 +47,8 @@ class Constants:
     expert_layer_us: float = 23  # to route, sort and gather a layer's tokens
 
 
-class StepTime(NamedTuple):
+@dataclass(slots=True)
+class StepTime:
     """In seconds. The CPU prepares the step, then launches kernels while the GPU runs them."""
 
     prepare: float
@@ -63,6 +63,7 @@ class ForwardPass:
         gpu, server, rates = config.gpu, config.server, _rates(config.gpu, constants)
         # Each layer ends in an all-reduce, but a shared expert's is also that of the routed ones.
         self._all_reduces = sum(g.count for g in shape.layers if not _beside_another(g))
+        self._is_split = server.tensor_parallel_size > 1
         self._all_reduce = all_reduce(gpu, server.tensor_parallel_size)
         self._all_reduce_factor = constants.all_reduce_factor
         self._message_bytes = 2 * shape.hidden_size  # for each token
@@ -89,8 +90,9 @@ class ForwardPass:
         total = self._fixed + work.requests * self._request + work.tokens * self._move_token
         for layer in self._layers:
             total += layer.seconds(work)
-        one_all_reduce = self._all_reduce.seconds(work.tokens * self._message_bytes)
-        total += self._all_reduces * one_all_reduce * self._all_reduce_factor
+        if self._is_split:
+            one_all_reduce = self._all_reduce.seconds(work.tokens * self._message_bytes)
+            total += self._all_reduces * one_all_reduce * self._all_reduce_factor
         return total + self._read_head + (work.requests + work.drafts) * self._sample
 
 
@@ -132,19 +134,22 @@ def _moved_bytes(group: Layers) -> float:
 
 class CostModel:
     def __init__(self, config: Deployment, constants: Constants) -> None:
-        self._config, self._constants = config, constants
+        self._config = config
+        self._prepare_step = constants.step_ms / 1e3
+        self._prepare_request = constants.sequence_us / 1e6
         self._model = ForwardPass(config.shape, config, constants)
         self._draft = config.draft_shape and ForwardPass(config.draft_shape, config, constants)
         self._launch_eager = self._model.blocks * constants.eager_layer_us / 1e6
         self._launch_prefill = self._model.blocks * constants.prefill_layer_us / 1e6
         self._launch_piecewise = self._model.blocks * constants.piecewise_layer_us / 1e6
+        self._whole_decodes = config.cudagraph_mode.startswith("FULL")
+        self._in_pieces = config.cudagraph_mode.endswith("PIECEWISE")
 
     def step(self, work: Work) -> StepTime:
         gpu = self._model.seconds(work)
         if self._draft:
             gpu += self._drafting(self._draft, work)
-        cpu = self._constants
-        prepare = cpu.step_ms / 1e3 + work.requests * cpu.sequence_us / 1e6
+        prepare = self._prepare_step + work.requests * self._prepare_request
         return StepTime(prepare, self._launch(work), gpu)
 
     def _drafting(self, draft: ForwardPass, work: Work) -> float:
@@ -152,7 +157,7 @@ class CostModel:
         context, window = work.context_tokens, work.window_tokens
         one_more = Work(work.requests, work.requests, context, context, 0, 0, window, window)
         further = self._config.num_speculative_tokens - 1
-        return draft.seconds(work._replace(drafts=0)) + further * draft.seconds(one_more)
+        return draft.seconds(replace(work, drafts=0)) + further * draft.seconds(one_more)
 
     def _launch(self, work: Work) -> float:
         """A whole step in one CUDA graph costs next to nothing to launch."""
@@ -163,7 +168,6 @@ class CostModel:
         if config.engine == "v0":  # graphs for decoding only, and only up to a context length
             short = work.attention_pairs <= work.requests * _V0_LONGEST_CAPTURED
             return 0 if decoding and short else graphless
-        mode = config.cudagraph_mode
-        if mode == "FULL" or (decoding and mode.startswith("FULL")):
+        if self._whole_decodes if decoding else config.cudagraph_mode == "FULL":
             return 0
-        return self._launch_piecewise if mode.endswith("PIECEWISE") else graphless
+        return self._launch_piecewise if self._in_pieces else graphless

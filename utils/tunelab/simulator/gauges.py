@@ -32,26 +32,23 @@ class Gauges:
         """While the step's requests still hold their blocks."""
         scheduler, pool = self._scheduler, self._scheduler.pool
         if start > self._ended + SAMPLE_EVERY_S:  # it was idle
-            self._samples += [self._counters(self._ended), self._counters(start)]
+            self._samples += [self._read(self._ended), self._read(start)]
         self._generated += sampled
         self._ended = end
         if end >= self._samples[-1].time_s + SAMPLE_EVERY_S:
-            sample = self._counters(end)._replace(
-                running=len(scheduler.running),
-                waiting=len(scheduler.waiting) + len(scheduler.loading),
-                kv_cache_usage=pool.usage,
-            )
-            self._samples.append(sample)
+            waiting = len(scheduler.waiting) + len(scheduler.loading)
+            self._samples.append(self._read(end, len(scheduler.running), waiting, pool.usage))
 
     def samples(self) -> list[Sample]:
         """Of a run that has ended."""
-        return [*self._samples, self._counters(self._ended)]
+        return [*self._samples, self._read(self._ended)]
 
-    def _counters(self, time: float) -> Sample:
+    def _read(self, time: float, running: int = 0, waiting: int = 0, usage: float = 0.0) -> Sample:
+        """The counters as they are now. The gauges are by default those of an idle engine."""
         scheduler = self._scheduler
         generated = self._generated + scheduler.accepted_drafts
-        cache = scheduler.prefix_cache_queries, scheduler.prefix_cache_hits
-        return Sample(time, scheduler.preemptions, generated, *cache, scheduler.external_hits)
+        cache = scheduler.prefix_cache_queries, scheduler.prefix_cache_hits, scheduler.external_hits
+        return Sample(time, scheduler.preemptions, generated, *cache, running, waiting, usage)
 
 
 def summed(series: list[list[Sample]]) -> list[Sample]:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Generator, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tunelab.simulator.api_process import ApiProcess, Output
 from tunelab.simulator.connectors import Connector
@@ -18,7 +18,8 @@ _LONGEST_STRIDE_S = 0.5  # its steps are given one length, and no metric is samp
 _REPEATS_SAVED = 0.5  # of the time to read a block again, as the GPU's L2 cache may still hold it
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     """One step, or a stride of `steps` in which the same requests decode."""
 
     start: float
@@ -103,16 +104,16 @@ class Instance:
         time = self._cost.step(work)
         if self._held:
             yield from self._hand_over(self._now + time.prepare + time.launch)
-        count = 1
+        count, period = 1, 0.0
         all_decode = work.tokens - work.drafts == len(sampling) == len(self.scheduler.running)
         if self._strides and all_decode and work.tokens == self._width * len(batch):
             count = yield from self._steps_undisturbed(batch, time)
         if count > 1:
             time = self._stride(batch, work, count)
+            period = self._period(time)
 
-        start, period = max(self._now, self._gpu_free), self._period(time)
-        begun = self._now + time.prepare
-        first_end = max(begun + time.launch, max(begun, self._gpu_free) + time.gpu)
+        start, begun = max(self._now, self._gpu_free), self._now + time.prepare
+        first_end = max(begun + time.launch, begun + time.gpu, self._gpu_free + time.gpu)
         later = (count - 1) * period
         # Async scheduling prepares the next step while this one runs, but no further ahead.
         self._now = later + (max(begun + time.launch, start) if self._overlaps else first_end)
@@ -130,53 +131,60 @@ class Instance:
 
     def _survey(self, batch: list[Request]) -> tuple[Work, list[Request]]:
         """The step's work, and the requests that it takes far enough to sample a token."""
-        tokens = context = pairs = prompt_pairs = drafts = bounded = 0
+        tokens = context = pairs = prompt_pairs = drafts = 0
         sampling = []
         for request in batch:
             new = request.num_scheduled_tokens
             reached = request.num_computed_tokens + new
             tokens += new
             context += reached
-            bounded += request.num_bounded_blocks
-            if new == 1 or request.num_spec_tokens:
+            if new == 1:
+                pairs += reached
+            elif request.num_spec_tokens:
                 pairs += new * reached
+                drafts += new - 1
             else:  # each token attends only to those before it
                 prompt_pairs += new * (reached - new // 2)
             if reached >= request.num_tokens:
-                drafts += reached - request.num_tokens
                 sampling.append(request)
         pool = self.scheduler.pool
-        stored = (pool.num_blocks - pool.num_free_blocks - bounded) * pool.block_size
+        held = pool.num_blocks - pool.num_free_blocks
+        if self.scheduler.has_bounded_layers:
+            held -= sum([request.num_bounded_blocks for request in batch])
+        stored = held * pool.block_size
         repeated = max(0, context - stored)  # shared blocks, which several requests read
         read = context - _REPEATS_SAVED * repeated
         work = Work(len(batch), tokens, read, pairs + prompt_pairs, drafts, prompt_pairs)
-        return (self._windowed(work, batch) if self._window else work), sampling
+        if self._window:
+            self._add_windows(work, batch)
+        return work, sampling
 
-    def _windowed(self, work: Work, batch: list[Request], grown: float = 0) -> Work:
-        """With what the sliding-window layers have to do, once contexts have `grown` by so much."""
+    def _add_windows(self, work: Work, batch: list[Request], grown: float = 0) -> None:
+        """What the sliding-window layers have to do, once contexts have `grown` by so much."""
         window, context, pairs = self._window, 0.0, 0.0
         for request in batch:
             new = request.num_scheduled_tokens
             reached = request.num_computed_tokens + new + grown
             context += min(reached, window + new - 1)
             pairs += new * min(reached - new // 2, window)
-        return work._replace(window_tokens=context, window_pairs=pairs)
+        work.window_tokens, work.window_pairs = context, pairs
 
     def _steps_undisturbed(
         self, batch: list[Request], time: StepTime
     ) -> Generator[float, None, int]:
         """Waits for the last step of a stride to begin, as a new request would cut it short."""
         begun, period = max(self._now + time.prepare, self._gpu_free), self._period(time)
-        if self.scheduler.preempted or self._next_arrival() - begun < period:
+        quiet = self._next_arrival() - begun
+        if self.scheduler.preempted or quiet < period:
             return 1
         count = self._steps_unchanged(batch)
         while True:
-            quiet = min(self._next_arrival() - begun, _LONGEST_STRIDE_S)
-            count = int(min(count, 1 + quiet / period))
+            count = int(min(count, 1 + quiet / period, 1 + _LONGEST_STRIDE_S / period))
             last_begins = begun + (count - 1) * period
             if count <= 1 or last_begins <= self._until:
                 return max(1, count)
             yield last_begins
+            quiet = self._next_arrival() - begun
 
     def _steps_unchanged(self, batch: list[Request]) -> int:
         """How long all can decode before one ends or the blocks may run out."""
@@ -189,15 +197,17 @@ class Instance:
     def _stride(self, batch: list[Request], work: Work, count: int) -> StepTime:
         """Take the blocks for `count` steps, and price the middle one."""
         pool, grown = self.scheduler.pool, (count - 1) * self.scheduler.acceptance_length
+        more = math.ceil(grown) + self._width
         for request in batch:
-            slots = request.num_computed_tokens + math.ceil(grown) + self._width
+            slots = request.num_computed_tokens + more
             if slots > request.num_blocks * pool.block_size:
                 pool.allocate_slots(request, slots)
-        middle = work._replace(
-            context_tokens=work.context_tokens + work.requests * grown / 2,
-            attention_pairs=work.attention_pairs + work.tokens * grown / 2,
-        )
-        return self._cost.step(self._windowed(middle, batch, grown / 2) if self._window else middle)
+        context = work.context_tokens + work.requests * grown / 2
+        pairs = work.attention_pairs + work.tokens * grown / 2
+        middle = Work(work.requests, work.tokens, context, pairs, work.drafts)
+        if self._window:
+            self._add_windows(middle, batch, grown / 2)
+        return self._cost.step(middle)
 
     def _period(self, time: StepTime) -> float:
         if self._overlaps:

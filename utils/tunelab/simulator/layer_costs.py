@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tunelab import memory
@@ -10,7 +11,8 @@ from tunelab.specs.layers import Attention, Experts, LatentAttention, Layers, Re
 _STATE_FLOPS = 6  # for a token and each value of a state: decay it, add to it, and read it
 
 
-class Work(NamedTuple):
+@dataclass(slots=True)
+class Work:
     """What a step has to do. A pair is a new token and a token that it attends to."""
 
     requests: int
@@ -59,9 +61,12 @@ class Matrices:
         self._read = math.hypot(reading, kernels.floor)
         self._serial = token * kernels.serial_share
         self._token = token - self._serial
+        self._known: dict[int, float] = {}
 
     def seconds(self, work: Work) -> float:
-        return roofline(self._read, work.tokens * self._token) + work.tokens * self._serial
+        if (tokens := work.tokens) not in self._known:
+            self._known[tokens] = roofline(self._read, tokens * self._token) + tokens * self._serial
+        return self._known[tokens]
 
 
 class ExpertMatrices:

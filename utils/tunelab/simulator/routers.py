@@ -105,6 +105,7 @@ class Replicas:
     """Instances that do the same job, with the routing in front of them."""
 
     def __init__(self, server: Server, instances: Sequence[Instance], block_size: int) -> None:
+        self._is_alone = len(instances) == 1
         self._size = size = engines_in_replica(server)
         groups = [instances[first : first + size] for first in range(0, len(instances), size)]
         self._router = _router_for(server, len(groups), block_size)
@@ -113,6 +114,8 @@ class Replicas:
 
     def route(self, request: Request, now: float) -> int:
         """The place in `instances` of the one that is to serve it."""
+        if self._is_alone:
+            return 0
         while self._ends and self._ends[0][0] <= now:
             replica, engine = divmod(heapq.heappop(self._ends)[1], self._size)
             self._router.open[replica] -= 1
@@ -122,7 +125,8 @@ class Replicas:
 
     def note_end(self, instance: int, time: float) -> None:
         """An engine knows of a reply's end before its API process has sent all of it."""
-        heapq.heappush(self._ends, (time, instance))
+        if not self._is_alone:
+            heapq.heappush(self._ends, (time, instance))
 
 
 def _router_for(server: Server, replicas: int, block_size: int) -> Router:

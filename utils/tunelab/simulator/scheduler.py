@@ -27,6 +27,7 @@ class Scheduler:
             config.cache.block_size,
             enable_prefix_caching=config.enable_prefix_caching,
         )
+        self.has_bounded_layers = not config.cache.plain  # sliding windows or states
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
         self.loading: deque[tuple[float, Request]] = deque()  # until then, from the connector
@@ -40,9 +41,10 @@ class Scheduler:
         self.accepted_drafts = 0
 
     def add(self, request: Request) -> None:
-        states = 1 + self.config.num_speculative_tokens
-        bounded = self.config.cache.bounded_bytes(request.final_tokens, states=states)
-        request.num_bounded_blocks = bounded // self.block_bytes
+        if self.has_bounded_layers:
+            states = 1 + self.config.num_speculative_tokens
+            bounded = self.config.cache.bounded_bytes(request.final_tokens, states=states)
+            request.num_bounded_blocks = bounded // self.block_bytes
         self.waiting.append(request)
 
     def warm(self, request: Request) -> None:
@@ -117,7 +119,8 @@ class Scheduler:
             if self.pool.enable_prefix_caching and not request.num_preemptions:
                 self.prefix_cache_queries += request.num_tokens
                 self.prefix_cache_hits += cached
-                self.external_hits += max(0, external - cached)
+                if external > cached:
+                    self.external_hits += external - cached
         return batch
 
     def has_free_slot(self) -> bool:
@@ -125,9 +128,10 @@ class Scheduler:
 
     def start_running(self, request: Request, cached: int) -> bool:
         tokens = min(request.num_tokens - cached, self.longest_chunk)
-        if tokens > self.token_budget and not self.config.enable_chunked_prefill:
-            return False
-        tokens = min(tokens, self.token_budget)
+        if tokens > self.token_budget:
+            if not self.config.enable_chunked_prefill:
+                return False
+            tokens = self.token_budget
         if not self.allocate_new(request, cached + tokens):
             return False
         request.num_computed_tokens, request.num_scheduled_tokens = cached, tokens
@@ -182,7 +186,7 @@ class V1Scheduler(Scheduler):
         if self.config.long_prefill_token_threshold:
             self.longest_chunk = self.threshold()
         batch = self.schedule_running()
-        if not self.preempted:
+        if self.waiting and not self.preempted:
             batch += self.schedule_waiting()
         return batch
 

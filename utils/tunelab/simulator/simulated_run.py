@@ -1,5 +1,7 @@
 """A simulation as the `Run` that the load client would have measured."""
 
+from itertools import chain, pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from tunelab.results.run import Run
 from tunelab.simulator.clients import Call
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
+from tunelab.simulator.gauges import Sample
 from tunelab.simulator.playback import playback_of
 from tunelab.simulator.provenance import provenance_of
 from tunelab.specs.load import Load, Mix
@@ -20,7 +23,7 @@ def run_of(
     notes: tuple[str, ...] = (),
 ) -> Run:
     playback = playback_of(config, constants, load, accuracy, notes)
-    table, metrics = _requests(playback.calls), pd.DataFrame(playback.samples, dtype=float)
+    table, metrics = _requests(playback.calls), _metrics(playback.samples)
     if not config.server.kv_offloading_size:
         del metrics["external_prefix_cache_hits"]
     provenance = provenance_of(config, accuracy)
@@ -28,15 +31,19 @@ def run_of(
     return Run(table, metrics, load, provenance, server, server.name, notes=playback.notes)
 
 
+def _metrics(samples: list[Sample]) -> pd.DataFrame:
+    values = np.fromiter(chain.from_iterable(samples), float)
+    return pd.DataFrame(values.reshape(len(samples), -1), columns=Sample._fields)
+
+
 def _requests(calls: list[Call]) -> pd.DataFrame:
     inputs = np.array([call.input_tokens for call in calls])
     outputs = np.array([call.output_tokens for call in calls])
-    times = np.concatenate([np.asarray(call.token_times) for call in calls]).round(6)
-    chunks = [len(call.token_times) for call in calls]
-    ends = np.cumsum(chunks)
+    times = np.frombuffer(b"".join([call.token_times for call in calls])).round(6)
+    ends = np.cumsum([len(call.token_times) for call in calls])
     sent = np.round([call.sent for call in calls], 6)
     planned = [call.asked for call in calls]
-    replies = [times[end - count : end] for end, count in zip(ends, chunks, strict=True)]
+    replies = [times[start:end] for start, end in pairwise([0, *ends.tolist()])]
     return pd.DataFrame(
         {
             "part": [call.part for call in calls],
