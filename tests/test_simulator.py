@@ -209,6 +209,14 @@ def test_what_was_never_measured_says_not_calibrated(server, where, what):
     assert "median error" in str(simulate(V1, CHAT).provenance)
 
 
+@pytest.mark.parametrize(
+    "fleet", [{"replicas": 1}, {"replicas": 2, "router": "prefix"}, {"data_parallel_size": 2}]
+)
+def test_a_fleet_does_not_claim_one_engines_error_as_its_own(fleet):
+    alone = simulate(V1, CHAT).provenance.accuracy
+    assert simulate(V1.replace(**fleet), CHAT).provenance.accuracy == f"{alone} for a lone engine"
+
+
 def test_the_recorded_target_falls_back_visibly_and_figures_tell_the_points_apart(capsys):
     runs = Lab().sweep(V1, CHAT, concurrency=[16, 50, 64])
     assert runs.summary().origin.tolist() == ["recorded", "simulated", "recorded"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tunelab.errors import SettingsError
+from tunelab.releases.commands import behind_ray
 from tunelab.releases.resolution import chosen_engine
 from tunelab.simulator.calibration import card_for, features, find_calibration, shipped
 from tunelab.simulator.cost import Constants
@@ -11,7 +12,7 @@ from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.known_error import known_error
 from tunelab.simulator.startup import deploy, release_to_simulate
 from tunelab.specs.load import Load, Mix, bounds, parts_of
-from tunelab.specs.server import Server, engines_in_replica
+from tunelab.specs.server import Server, engine_count, engines_in_replica
 
 MAX_OUTPUT_TOKENS = 30_000_000  # each has a time, and about 80 bytes while the table is built
 
@@ -56,6 +57,8 @@ def prepare(
     accuracy = "your own calibration"
     if found in shipped():
         accuracy = known_error(found.gpu.name, found.vllm_version, found.engine)
+        if engine_count(server) > 1 or behind_ray(server):  # no held-out run has a router
+            accuracy += " for a lone engine"
     return Setup(config, found.constants, accuracy, ())
 
 
