@@ -45,8 +45,7 @@ class ApiProcess:
 
     def arrivals(self, now: float) -> list[Request]:
         """Those that have reached the engine since it last asked."""
-        if self._unread:
-            self._read_until(now)
+        self._read_until(now)
         arrived = []
         while self._read and self._read[0][0] <= now:
             arrived.append(self._read.popleft()[1])
@@ -57,8 +56,7 @@ class ApiProcess:
 
         `ready` is when the engine hands over the first step's tokens.
         """
-        if self._unread:
-            self._read_until(ready)
+        self._read_until(ready)
         requests, left, period = output.requests, output.steps, output.period
         time, token_s = self._busy_until, self._token_s
         while left:

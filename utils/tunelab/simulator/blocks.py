@@ -54,7 +54,7 @@ class BlockPool:
         """Grow a request's blocks to hold `tokens` in all, if there is room."""
         blocks, shares = self.blocks_for(tokens), request.num_blocks < len(request.block_hashes)
         needed = blocks - request.num_blocks
-        if shares or request.num_bounded_blocks:
+        if shares or (request.num_bounded_blocks and not request.num_blocks):
             needed = self.num_blocks_to_allocate(request, tokens)
         if needed > self.num_free_blocks:
             return False

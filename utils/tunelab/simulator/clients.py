@@ -78,7 +78,7 @@ class Clients:
         sent, index = heapq.heappop(self._due)
         call = self.calls[index]
         call.sent = sent
-        final_tokens = call.input_tokens + call.planned.output_tokens
+        final_tokens = call.input_tokens + call.output_tokens
         request = Request(index, call.input_tokens, final_tokens, token_times=call.token_times)
         if self._hashes and self._parts[call.part].turns > 1:
             stored = request.final_tokens - 1  # a reply's last token is never computed

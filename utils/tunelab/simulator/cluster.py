@@ -64,7 +64,7 @@ class Cluster:
             due = sent = self.clients.next_send()
             if self._prefill_ends:
                 due = min(sent, _earliest(self._prefill_ends))
-            if wakes and _earliest(wakes) < due:
+            if _earliest(wakes) < due:
                 wake, number = heapq.heappop(wakes)
                 instance = self.instances[number]
                 if wake == instance.next_event:

@@ -168,6 +168,6 @@ class CostModel:
         if config.engine == "v0":  # graphs for decoding only, and only up to a context length
             short = work.attention_pairs <= work.requests * _V0_LONGEST_CAPTURED
             return 0 if decoding and short else graphless
-        if self._whole_decodes if decoding else config.cudagraph_mode == "FULL":
+        if config.cudagraph_mode == "FULL" or (decoding and self._whole_decodes):
             return 0
         return self._launch_piecewise if self._in_pieces else graphless

@@ -105,7 +105,7 @@ class Replicas:
     """Instances that do the same job, with the routing in front of them."""
 
     def __init__(self, server: Server, instances: Sequence[Instance], block_size: int) -> None:
-        self._is_alone = len(instances) == 1
+        self._is_alone = len(instances) == 1  # no choice to make, so no loads to count
         self._size = size = engines_in_replica(server)
         groups = [instances[first : first + size] for first in range(0, len(instances), size)]
         self._router = _router_for(server, len(groups), block_size)

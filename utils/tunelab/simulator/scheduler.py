@@ -119,8 +119,7 @@ class Scheduler:
             if self.pool.enable_prefix_caching and not request.num_preemptions:
                 self.prefix_cache_queries += request.num_tokens
                 self.prefix_cache_hits += cached
-                if external > cached:
-                    self.external_hits += external - cached
+                self.external_hits += max(0, external - cached)
         return batch
 
     def has_free_slot(self) -> bool:
