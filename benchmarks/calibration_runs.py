@@ -19,6 +19,7 @@ from tunelab.releases.table import CURRENT
 from tunelab.tuner.calibrator import SUITE, SUITE_MODEL_LEN
 
 LLAMA = Server("llama-3.1-8b", max_model_len=SUITE_MODEL_LEN, vllm_version=CURRENT)
+LONG = LLAMA.replace(max_model_len=32768, max_num_seqs=256)  # as in lessons 15 and 16
 
 
 def with_drafts(server: Server, drafts: int, acceptance_length: float) -> Server:
@@ -40,8 +41,8 @@ FITTED = (
     LLAMA.replace(kv_cache_dtype="fp8"),
     LLAMA.replace(model="qwen2.5-1.5b"),
     LLAMA.replace(model="qwen2.5-3b", quantization="awq"),
-    LLAMA.replace(model="qwen3-30b-a3b", moe_routing="uniform_random"),
-    with_drafts(LLAMA, 3, 2.5),
+    LONG.replace(model="qwen3-30b-a3b", moe_routing="uniform_random"),
+    with_drafts(LONG, 3, 2.5),
 )
 DENSE = (
     LLAMA.replace(model="qwen2.5-7b", quantization="fp8", kv_cache_dtype="fp8"),
@@ -54,12 +55,12 @@ DENSE = (
     LLAMA.replace(model="qwen3-8b", quantization="fp8"),
 )
 OTHER_LAYERS = (  # experts with windows, experts with latent attention, windows, and a hybrid
-    LLAMA.replace(model="gpt-oss-20b", moe_routing="uniform_random"),
-    LLAMA.replace(model="deepseek-v2-lite", moe_routing="uniform_random"),
-    LLAMA.replace(model="gemma-3-27b"),
-    LLAMA.replace(model="qwen3.5-27b", extra_args=["--gdn-prefill-backend", "triton"]),
+    LONG.replace(model="gpt-oss-20b", moe_routing="uniform_random"),
+    LONG.replace(model="deepseek-v2-lite", moe_routing="uniform_random"),
+    LONG.replace(model="gemma-3-27b"),
+    LONG.replace(model="qwen3.5-27b", extra_args=["--gdn-prefill-backend", "triton"]),
 )
-HELD_OUT = (*DENSE, *OTHER_LAYERS, with_drafts(LLAMA.replace(model="qwen2.5-7b"), 4, 3))
+HELD_OUT = (*DENSE, *OTHER_LAYERS, with_drafts(LONG.replace(model="qwen2.5-7b"), 4, 3))
 HELD_OUT_LOADS = (
     Load(512, 64, concurrency=1, requests=3),
     Load(512, 64, concurrency=8),
