@@ -42,8 +42,8 @@ FITTED = (
     LLAMA.replace(model="qwen2.5-1.5b"),
     LLAMA.replace(model="qwen2.5-3b", quantization="awq"),
     LONG.replace(model="qwen3-30b-a3b", moe_routing="uniform_random"),
-    with_drafts(LONG, 3, 2.5),
 )
+DRAFTING = with_drafts(LONG, 3, 2.5)  # runs the suite too, but speculation has no constant to fit
 DENSE = (
     LLAMA.replace(model="qwen2.5-7b", quantization="fp8", kv_cache_dtype="fp8"),
     LLAMA.replace(model="qwen2.5-7b", quantization="fp8"),
@@ -73,7 +73,7 @@ WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:5], *OTHER_LAYERS)  # their logs give the ca
 
 
 def sweeps(server: Server) -> list[list[Experiment]]:
-    loads = SUITE if server in FITTED else HELD_OUT_LOADS
+    loads = SUITE if server in (*FITTED, DRAFTING) else HELD_OUT_LOADS
     log: list[list[Experiment]] = [[Start(server)]] if server in WITH_WHOLE_CACHE else []
     return [*log, [Measurement(server, load) for load in loads]]
 
@@ -81,7 +81,7 @@ def sweeps(server: Server) -> list[list[Experiment]]:
 def main() -> None:
     host = local_host(CURRENT)
     recordings = Recordings(recordings_dir(), host.machine.describe(), host.engine.release.version)
-    asked = [each for server in (*FITTED, *HELD_OUT) for each in sweeps(server)]
+    asked = [each for server in (*FITTED, DRAFTING, *HELD_OUT) for each in sweeps(server)]
     work = recorder.missing(asked, recordings)
     recorder.record(work, recordings, host, together=8)
     host.stop()

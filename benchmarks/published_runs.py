@@ -36,7 +36,7 @@ FITTED = (
     "all_reduce_factor",
     "fp4_matmul_share",
     "expert_bandwidth_share",
-    "expert_matmul_share",
+    "quantised_expert_matmul_share",
     "expert_layer_us",
 )
 ASSUMED_VERSION = "0.14.0"  # the first with async scheduling by default, which InferenceX turns on

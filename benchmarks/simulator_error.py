@@ -16,10 +16,12 @@ import pandas as pd
 from tunelab import Run, read_runs
 from tunelab.paths import DATA
 from tunelab.releases.release import Release
-from tunelab.simulator.calibration import find_calibration
+from tunelab.simulator.calibration import find_calibration, kinds
 from tunelab.simulator.known_error import (
+    BETWEEN_KINDS,
     ERRORS,
     METRICS,
+    PLAIN,
     engine_name,
     gpu_folders,
     named_in,
@@ -41,7 +43,11 @@ COLUMNS = {
 # For the median error, in percent.
 FIRST_TARGETS = {"output_throughput": 5, "mean_e2el_ms": 5, "median_ttft_ms": 15}
 LATER_TARGETS = {"output_throughput": 4, "median_tpot_ms": 5, "median_ttft_ms": 10}
-UNSEEN_SHAPES = ("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b", "qwen3-8b")  # in no fit, on any card
+KIND_TARGETS = {"output_throughput": 8, "median_tpot_ms": 10, "median_ttft_ms": 25}
+UNSEEN_SHAPES = (  # in no fit, on any card
+    *("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b", "qwen3-8b"),
+    *("gpt-oss", "deepseek-v2-lite", "gemma-3-27b", "qwen3.5-27b"),
+)
 FIRST_ENGINES = ("0.9.2 V0", "0.9.2 V1", "0.26.0 V1")
 
 
@@ -67,7 +73,8 @@ def _point(path: Path, gpu: str) -> dict[str, Any]:
     version = about.settings.vllm_version
     # Not `simulate`, which quotes the very table that this writes.
     card, fitted = find_calibration(gpu, about.settings.engine, Release(version))
-    predicted = run_of(deployment_of(run, card), fitted.constants, run.load).summary()
+    config = deployment_of(run, card)
+    predicted = run_of(config, fitted.constants, run.load).summary()
     recorded = runs.summary(*METRICS).iloc[0]
     row = {
         "engine": engine_name(version, about.settings.engine),
@@ -77,21 +84,46 @@ def _point(path: Path, gpu: str) -> dict[str, Any]:
     }
     for name in METRICS:
         row |= {f"recorded_{name}": recorded[name], f"simulated_{name}": predicted[name]}
-    return row
+    return row | {"kinds": BETWEEN_KINDS.join(kinds(config)) or PLAIN}
 
 
 def report(by_gpu: dict[str, pd.DataFrame]) -> str:
-    """In Markdown: the median and the worst error in percent, and then each missed target."""
+    """For plain dense models, in Markdown: the errors, and then each missed target."""
     lines = [f"| GPU and engine | Runs | Loads | {' | '.join(COLUMNS.values())} |"]
     lines.append("|---|---|--:|" + "--:|" * len(COLUMNS))
     misses: list[str] = []
-    for gpu, table in by_gpu.items():
+    for gpu, whole in by_gpu.items():
+        table = whole[whole.kinds == PLAIN]
         for engine in sorted(set(table.engine), reverse=True):
             name, errors = f"{gpu.upper()}, {engine}", with_errors(table[table.engine == engine])
             lines += [f"| {name} | {row} |" for row in _by_regime(errors)]
             for runs, rows in _judged(engine, errors).items():
-                if missed := "; ".join(missed_targets(engine, rows)):
+                targets = FIRST_TARGETS if engine in FIRST_ENGINES else LATER_TARGETS
+                if missed := "; ".join(missed_targets(targets, rows)):
                     misses.append(f"{name}, {runs}: {missed}")
+    return _with_verdict(lines, misses)
+
+
+def report_on_kinds(by_gpu: dict[str, pd.DataFrame]) -> str:
+    """The same for other layers and for speculation: by kind over unseen shapes, and by model."""
+    lines = [f"| Kind or model | GPU | Loads | {' | '.join(COLUMNS.values())} |"]
+    lines.append("|---|---|--:|" + "--:|" * len(COLUMNS))
+    misses: list[str] = []
+    for gpu, table in by_gpu.items():
+        errors = with_errors(table[table.kinds != PLAIN])
+        unseen = _subsets(errors)["unseen shape"]
+        each_kind = unseen.assign(kind=unseen.kinds.str.split(BETWEEN_KINDS)).explode("kind")
+        for kind, rows in each_kind.groupby("kind"):
+            lines.append(f"| **{str(kind).capitalize()}** | {gpu.upper()} | {_cells(rows)} |")
+            if missed := "; ".join(missed_targets(KIND_TARGETS, rows)):
+                misses.append(f"{gpu.upper()}, {kind}: {missed}")
+        for model, rows in errors.groupby("model"):
+            seen = "" if str(model).startswith(UNSEEN_SHAPES) else " (a fitted shape)"
+            lines.append(f"| {model}{seen} | {gpu.upper()} | {_cells(rows)} |")
+    return _with_verdict(lines, misses)
+
+
+def _with_verdict(lines: list[str], misses: list[str]) -> str:
     verdict = ["Missed targets:", "", *(f"- {miss}." for miss in misses)]
     return "\n".join([*lines, "", *(verdict if misses else ["Every target is met."])])
 
@@ -112,13 +144,16 @@ def _by_regime(errors: pd.DataFrame) -> Iterator[str]:
     stacked = pd.concat([errors, *subsets])
     ordered = stacked.sort_values("regime", key=lambda names: names.str.lower())
     for name, rows in ordered.groupby("regime", sort=False):
-        sizes = (rows[f"error_{metric}"].abs() for metric in COLUMNS)
-        cells = " | ".join(f"{each.median():.1f} / {each.max():.0f}" for each in sizes)
-        yield f"{name} | {len(rows)} | {cells}"
+        yield f"{name} | {_cells(rows)}"
 
 
-def missed_targets(engine: str, errors: pd.DataFrame) -> Iterator[str]:
-    targets = FIRST_TARGETS if engine in FIRST_ENGINES else LATER_TARGETS
+def _cells(rows: pd.DataFrame) -> str:
+    """The count, and each metric's median and worst error in percent."""
+    sizes = (rows[f"error_{metric}"].abs() for metric in COLUMNS)
+    return " | ".join([str(len(rows)), *(f"{s.median():.1f} / {s.max():.0f}" for s in sizes)])
+
+
+def missed_targets(targets: dict[str, int], errors: pd.DataFrame) -> Iterator[str]:
     for metric, target in targets.items():
         if (median := errors[f"error_{metric}"].abs().median()) > target:
             yield f"{COLUMNS[metric]} is {median:.1f}% off, against {target}%"
@@ -128,13 +163,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help=f"save {ERRORS}, and {PAGE.name}")
     tables = {folder: points(folder) for folder in gpu_folders()}
-    text = report({folder.name: table for folder, table in tables.items()})
+    by_gpu = {folder.name: table for folder, table in tables.items()}
+    texts = {"GPU and engine": report(by_gpu), "Kind or model": report_on_kinds(by_gpu)}
     if parser.parse_args().write:
         for folder, table in tables.items():
             table.to_csv(folder / ERRORS, index=False)
-        old = r"\| GPU and engine \|.*\n(\|.*\n)*\n.*(\n(\n- .*)+)?"
-        PAGE.write_text(re.sub(old, lambda _: text, PAGE.read_text("utf-8")), encoding="utf-8")
-    print(text)
+        page = PAGE.read_text("utf-8")
+        for heading, text in texts.items():
+            page = re.sub(rf"\| {heading} \|.*\n(\|.*\n)*\n.*(\n(\n- .*)+)?", text, page)
+        PAGE.write_text(page, encoding="utf-8")
+    print(*texts.values(), sep="\n\n")
 
 
 if __name__ == "__main__":

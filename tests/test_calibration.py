@@ -34,12 +34,14 @@ def test_the_docs_give_the_held_out_error_and_every_missed_target():
     tables = {folder.name: BENCHMARK["points"](folder) for folder in gpu_folders()}
     for folder in gpu_folders():
         pd.testing.assert_frame_equal(tables[folder.name], pd.read_csv(folder / ERRORS), rtol=0.002)
-    assert BENCHMARK["report"](tables) in (ROOT / "docs/simulator.md").read_text()
+    for report in ("report", "report_on_kinds"):
+        assert BENCHMARK[report](tables) in (ROOT / "docs/simulator.md").read_text()
 
 
 def test_an_error_just_past_its_target_is_a_miss():
     errors = {"output_throughput": [-4.1], "median_tpot_ms": [5], "median_ttft_ms": [1]}
-    missed = BENCHMARK["missed_targets"]("0.36.0 V1", pd.DataFrame(errors).add_prefix("error_"))
+    table = pd.DataFrame(errors).add_prefix("error_")
+    missed = BENCHMARK["missed_targets"](BENCHMARK["LATER_TARGETS"], table)
     assert list(missed) == ["Throughput is 4.1% off, against 4%"]
 
 

@@ -38,6 +38,7 @@ class Traits:
     follows_checkpoint_kv_dtype: bool  # a ModelOpt checkpoint can choose an fp8 KV cache
     counts_cudagraphs: bool  # their memory is set aside before the cache is sized
     sizes_cache_after_warmup: bool  # from the memory that is then free, and not from an estimate
+    checkpoints_states: bool  # a prompt saves a recurrent state for the prefix cache in mid-step
 
     requirements: list[str]  # that its wheel fails to declare
     cuda: int  # the major version that its wheel needs

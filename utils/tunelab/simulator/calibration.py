@@ -12,7 +12,7 @@ from tunelab.releases.release import Release
 from tunelab.results.files import FORMAT_VERSION, check_format, replacing
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
-from tunelab.simulator.known_error import gpu_folders
+from tunelab.simulator.known_error import errors_of_like_runs, gpu_folders
 from tunelab.specs.gpu_files import read_gpu
 from tunelab.specs.gpus import GpuModel, built_in_gpus, find_gpu
 from tunelab.specs.layers import Attention, Experts, LatentAttention, Layers, Recurrent
@@ -28,6 +28,12 @@ class Calibration:
     engine: str
     constants: Constants
     covers: tuple[str, ...]  # the `features` of the servers that it was fitted on
+
+    def errors_for(self, config: Deployment) -> dict[str, list[float]]:
+        """On held-out runs of servers like this one. Only the calibrations that we ship have any."""
+        if self not in shipped():
+            return {}
+        return errors_of_like_runs(self.gpu.name, self.vllm_version, self.engine, kinds(config))
 
     def save(self, folder: Path) -> Path:
         path = folder / f"constants-{self.vllm_version}-{self.engine}.json"
@@ -49,10 +55,16 @@ def features(config: Deployment) -> list[str]:
         "an fp8 KV cache" if kv_bits == 8 else "a 16-bit KV cache",
         *(["eager mode"] if config.server.enforce_eager else []),
         *(["prefix caching"] if config.enable_prefix_caching else []),
-        *(["speculative decoding"] if config.speculation else []),
-        *dict.fromkeys(filter(None, map(_kind, config.model.layers))),
+        *(["quantised experts"] if config.model.has_experts and config.quantization else []),
+        *kinds(config),
         *_departures(config),
     ]
+
+
+def kinds(config: Deployment) -> tuple[str, ...]:
+    """What sets it apart from a plain dense model. The error is measured for each of these."""
+    drafts = [f"speculative decoding by {config.speculation.method}"] if config.speculation else []
+    return (*drafts, *dict.fromkeys(filter(None, map(_kind, config.model.layers))))
 
 
 def _kind(group: Layers) -> str | None:

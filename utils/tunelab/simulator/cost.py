@@ -39,11 +39,12 @@ class Constants:
     api_prompt_token_us: float = 2  # and more for each token of its prompt
     api_token_us: float = 100  # to stream one token
     transit_ms: float = 5  # that a request waits between processes, with none of them busy
-    # No recording of ours bears on these. They are from benchmarks/published_runs.py --fit.
+    expert_matmul_share: float = 0.5  # of the speed of a large matrix, with all its shuffling
+    # These are from benchmarks/published_runs.py --fit. Runs with experts refit the last three.
     all_reduce_factor: float = 0.69  # on the time of an all-reduce that is measured alone
     fp4_matmul_share: float = 0.76  # of the peak fp4 arithmetic
     expert_bandwidth_share: float = 0.99  # of the peak; high, as real routers touch fewer experts
-    expert_matmul_share: float = 0.14  # of the speed of a large matrix, with all its shuffling
+    quantised_expert_matmul_share: float = 0.14  # as expert_matmul_share, for fp8 and 4 bits
     expert_layer_us: float = 23  # to route, sort and gather a layer's tokens
 
 
@@ -111,6 +112,7 @@ def _rates(gpu: GpuModel, constants: Constants) -> Rates:
         attention_flops=gpu.bf16_tflops * 1e12 * constants.attention_share,
         expert_bytes=bandwidth * constants.expert_bandwidth_share,
         expert_flops_share=constants.expert_matmul_share,
+        quantised_expert_flops_share=constants.quantised_expert_matmul_share,
     )
 
 

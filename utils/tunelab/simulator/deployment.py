@@ -140,7 +140,9 @@ class Deployment(Resolved):
     def peak_request_bytes(self, tokens: int) -> int:
         """While its prompt is computed. vLLM starts only if the longest request has this much."""
         steps_in_flight = 2 if self.async_scheduling else 1
-        states = (2 if self.enable_prefix_caching else 1) + self.num_speculative_tokens
+        states = 1 + self.num_speculative_tokens
+        if self.enable_prefix_caching:  # the state that it resumes from, and one that it saves
+            states += 2 if self.traits.checkpoints_states else 1
         in_flight = steps_in_flight * self.max_num_batched_tokens
         return self.cache.request_bytes(tokens, states=states, in_flight=in_flight)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 METRICS = ("output_throughput", "mean_e2el_ms", "median_ttft_ms", "p99_itl_ms", "median_tpot_ms")
 ERRORS = "held-out.csv"  # written by benchmarks/simulator_error.py
+PLAIN, BETWEEN_KINDS = "plain", "; "  # in its column of kinds
 
 
 def gpu_folders() -> list[Path]:
@@ -52,13 +53,26 @@ def engine_name(vllm_version: str, engine: str) -> str:
 
 
 @cache
-def known_error(gpu: str, vllm_version: str, engine: str) -> str:
+def errors_of_like_runs(
+    gpu: str, vllm_version: str, engine: str, kinds: tuple[str, ...]
+) -> dict[str, list[float]]:
+    """By metric, the absolute errors in percent on the runs that have all these kinds.
+
+    With no kinds, on those of plain dense models. Empty if we have no such run.
+    """
     table = csv.DictReader(_errors_file(gpu).read_text(encoding="utf-8").splitlines())
-    rows = [row for row in table if row["engine"] == engine_name(vllm_version, engine)]
+    errors: dict[str, list[float]] = {}
+    for row in table:
+        alike = set(kinds or [PLAIN]) <= set(row["kinds"].split(BETWEEN_KINDS))
+        if not alike or row["engine"] != engine_name(vllm_version, engine):
+            continue
+        for name in METRICS:
+            if recorded := row[f"recorded_{name}"]:
+                ratio = float(row[f"simulated_{name}"]) / float(recorded)
+                errors.setdefault(name, []).append(100 * abs(ratio - 1))
+    return errors
 
-    def error(name: str) -> float:
-        pairs = [(row[f"simulated_{name}"], row[f"recorded_{name}"]) for row in rows]
-        return median(100 * abs(float(ours) / float(real) - 1) for ours, real in pairs if real)
 
-    throughput, e2el, ttft = map(error, METRICS[:3])
+def in_words(errors: dict[str, list[float]]) -> str:
+    throughput, e2el, ttft = (median(errors[name]) for name in METRICS[:3])
     return f"median error {throughput:.0f}% on throughput, {e2el:.0f}% on E2EL, {ttft:.0f}% on TTFT"

@@ -1,7 +1,7 @@
 """Fitting the cost model's constants to measured runs."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -47,23 +47,45 @@ _RECENT_START = Constants(
 )
 # The suite's prompts are too short to tell these apart, and long prompts depend on the split.
 _RECENT_PULLS = _HARDER_PULLS | {"matmul_share": 3.0, "attention_share": 3.0}
+_ALL = tuple(field.name for field in fields(Constants))
+_OF_EXPERTS = tuple(name for name in _ALL if "expert" in name)
 
 Point = tuple[Deployment, Load | Mix, Sequence[Run]]
 
 
 def fit(points: Sequence[Point], *, progress: bool = False) -> Constants:
-    """Simulates every point again and again, moving the constants until it matches its runs.
+    """Dense models first, so that a fault in our model of experts cannot bend their constants."""
+    constants, harder = _start_for(points[0][0])
+    dense = [point for point in points if not point[0].model.has_experts]
+    experts = [point for point in points if point[0].model.has_experts]
+    if dense:
+        constants = _fitted(dense, constants, _ALL, harder, progress)
+    if experts:
+        constants = _fitted(experts, constants, _OF_EXPERTS if dense else _ALL, harder, progress)
+    return constants
+
+
+def _fitted(
+    points: Sequence[Point],
+    first: Constants,
+    names: Sequence[str],
+    harder: dict[str, float],
+    progress: bool,
+) -> Constants:
+    """Simulates every point again and again, moving these constants until it matches its runs.
 
     A small change moves whole requests from one step to another, so the errors are jagged. Each
     round therefore takes slopes over a wide nudge, and solves the problem as if it were linear.
     """
-    first, harder = _start_for(points[0][0])
-    start = np.array(astuple(first))
-    pulls = [harder.get(field.name, _PULL) for field in fields(Constants)]
+    start = np.array([getattr(first, name) for name in names])
+    pulls = [harder.get(name, _PULL) for name in names]
     measured = [np.mean([_figures(run) for run in runs], axis=0) for _, _, runs in points]
 
+    def constants_at(values: Iterable[float]) -> Constants:
+        return replace(first, **dict(zip(names, values, strict=True)))
+
     def errors(logs: np.ndarray) -> np.ndarray:
-        constants = Constants(*(start * np.exp(logs)).tolist())
+        constants = constants_at((start * np.exp(logs)).tolist())
         predicted = [_figures(run_of(config, constants, load)) for config, load, _ in points]
         off = np.nan_to_num(np.subtract(predicted, measured)) * list(_WEIGHTS.values())
         return np.concatenate([off.ravel(), pulls * logs])
@@ -76,7 +98,7 @@ def fit(points: Sequence[Point], *, progress: bool = False) -> Constants:
         move = _best_move(here, np.transpose(slopes), reach)
         tried = [(logs + share * move, errors(logs + share * move)) for share in (1, 0.5, 0.25)]
         logs, here = min([(logs, here), *tried], key=lambda each: np.hypot(each[1], _OUTLIER).sum())
-    return Constants(*(float(f"{value:.3g}") for value in start * np.exp(logs)))
+    return constants_at(float(f"{value:.3g}") for value in start * np.exp(logs))
 
 
 def _start_for(config: Deployment) -> tuple[Constants, dict[str, float]]:

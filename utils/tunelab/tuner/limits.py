@@ -1,7 +1,10 @@
 """What stops a replica from holding a higher rate, and how far the simulator may be wrong."""
 
+from statistics import quantiles
+
 from tunelab.results.goal import Goal
-from tunelab.simulator.known_error import engine_name, held_out
+from tunelab.simulator.calibration import kinds
+from tunelab.simulator.known_error import errors_of_like_runs
 from tunelab.simulator.setups import Setup
 from tunelab.specs.server import engine_count, engines_in_replica, replica_count
 from tunelab.tuner.probes import FULL_CACHE, Probe
@@ -51,7 +54,7 @@ def error_of(setup: Setup) -> tuple[float, bool]:
     config = setup.config
     if setup.accuracy in ("not calibrated", "your own calibration"):
         return ASSUMED_ERROR, False
-    table = held_out(config.gpu.name)
-    rows = table[table.engine == engine_name(config.release.version, config.engine)]
-    worst = max(rows[f"error_{name}"].abs().quantile(0.9) for name in _TIMES)
+    where = config.gpu.name, config.release.version, config.engine
+    errors = errors_of_like_runs(*where, kinds(config))
+    worst = max(quantiles(errors[name], n=10, method="inclusive")[-1] for name in _TIMES)
     return round(worst / 100, 2), True
