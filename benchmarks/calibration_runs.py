@@ -2,11 +2,11 @@
 
     python benchmarks/calibration_runs.py
 
-The two sets share no model shape and no load. Afterwards, add the new files to fit.txt and
-held-out.txt in data/calibration/GPU, and run `make calibration`.
+The two sets share no model shape. Afterwards, add the new files to fit.txt and held-out.txt in
+data/calibration/GPU, and run `make calibration`.
 
-Of the lessons' recordings, lesson 06's rank shares and lesson 08's variants are fitted too.
-No other is fitted.
+Of the lessons' recordings, these are fitted too: lesson 06's rank shares, lesson 08's variants,
+and lesson 15's long prompts on its latent and hybrid models. No other is fitted.
 """
 
 from tunelab import Load, Server
@@ -20,6 +20,8 @@ from tunelab.tuner.calibrator import SUITE, SUITE_MODEL_LEN
 
 LLAMA = Server("llama-3.1-8b", max_model_len=SUITE_MODEL_LEN, vllm_version=CURRENT)
 LONG = LLAMA.replace(max_model_len=32768, max_num_seqs=256)  # as in lessons 15 and 16
+EXPERTS = LONG.replace(moe_routing="uniform_random")
+WITHOUT_FLASHINFER = ("--gdn-prefill-backend", "triton")
 
 
 def with_drafts(server: Server, drafts: int, acceptance_length: float) -> Server:
@@ -41,7 +43,11 @@ FITTED = (
     LLAMA.replace(kv_cache_dtype="fp8"),
     LLAMA.replace(model="qwen2.5-1.5b"),
     LLAMA.replace(model="qwen2.5-3b", quantization="awq"),
-    LONG.replace(model="qwen3-30b-a3b", moe_routing="uniform_random"),
+    EXPERTS.replace(model="qwen3-30b-a3b"),
+)
+FITTED_ON_FEWER_LOADS = (  # on those of the held-out shapes
+    EXPERTS.replace(model="deepseek-v2-lite"),
+    LONG.replace(model="qwen3.5-27b", extra_args=WITHOUT_FLASHINFER),
 )
 DRAFTING = with_drafts(LONG, 3, 2.5)  # runs the suite too, but speculation has no constant to fit
 DENSE = (
@@ -54,11 +60,11 @@ DENSE = (
     LLAMA.replace(model="qwen2.5-7b"),
     LLAMA.replace(model="qwen3-8b", quantization="fp8"),
 )
-OTHER_LAYERS = (  # experts with windows, experts with latent attention, windows, and a hybrid
-    LONG.replace(model="gpt-oss-20b", moe_routing="uniform_random"),
-    LONG.replace(model="deepseek-v2-lite", moe_routing="uniform_random"),
+OTHER_LAYERS = (
+    EXPERTS.replace(model="gpt-oss-20b"),
     LONG.replace(model="gemma-3-27b"),
-    LONG.replace(model="qwen3.5-27b", extra_args=["--gdn-prefill-backend", "triton"]),
+    EXPERTS.replace(model="glm-4.7-flash"),
+    EXPERTS.replace(model="qwen3.5-35b-a3b", extra_args=WITHOUT_FLASHINFER),
 )
 HELD_OUT = (*DENSE, *OTHER_LAYERS, with_drafts(LONG.replace(model="qwen2.5-7b"), 4, 3))
 HELD_OUT_LOADS = (
@@ -69,7 +75,8 @@ HELD_OUT_LOADS = (
     Load(3000, 48, concurrency=6),
     Load((200, 1200), (32, 96), rate=5, requests=24),
 )
-WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:5], *OTHER_LAYERS)  # their logs give the cache's size
+# Their logs give the cache's size.
+WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:5], *FITTED_ON_FEWER_LOADS, *OTHER_LAYERS)
 
 
 def sweeps(server: Server) -> list[list[Experiment]]:
@@ -81,7 +88,8 @@ def sweeps(server: Server) -> list[list[Experiment]]:
 def main() -> None:
     host = local_host(CURRENT)
     recordings = Recordings(recordings_dir(), host.machine.describe(), host.engine.release.version)
-    asked = [each for server in (*FITTED, DRAFTING, *HELD_OUT) for each in sweeps(server)]
+    servers = (*FITTED, *FITTED_ON_FEWER_LOADS, DRAFTING, *HELD_OUT)
+    asked = [each for server in servers for each in sweeps(server)]
     work = recorder.missing(asked, recordings)
     recorder.record(work, recordings, host, together=8)
     host.stop()

@@ -16,7 +16,7 @@ import pandas as pd
 from tunelab import Run, read_runs
 from tunelab.paths import DATA
 from tunelab.releases.release import Release
-from tunelab.simulator.calibration import find_calibration, kinds
+from tunelab.simulator.calibration import features, find_calibration, kinds
 from tunelab.simulator.known_error import (
     BETWEEN_KINDS,
     ERRORS,
@@ -46,7 +46,7 @@ LATER_TARGETS = {"output_throughput": 4, "median_tpot_ms": 5, "median_ttft_ms": 
 KIND_TARGETS = {"output_throughput": 8, "median_tpot_ms": 10, "median_ttft_ms": 25}
 UNSEEN_SHAPES = (  # in no fit, on any card
     *("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b", "qwen3-8b"),
-    *("gpt-oss", "deepseek-v2-lite", "gemma-3-27b", "qwen3.5-27b"),
+    *("gpt-oss", "gemma-3-27b", "glm-4.7-flash", "qwen3.5-35b-a3b"),
 )
 FIRST_ENGINES = ("0.9.2 V0", "0.9.2 V1", "0.26.0 V1")
 
@@ -84,7 +84,10 @@ def _point(path: Path, gpu: str) -> dict[str, Any]:
     }
     for name in METRICS:
         row |= {f"recorded_{name}": recorded[name], f"simulated_{name}": predicted[name]}
-    return row | {"kinds": BETWEEN_KINDS.join(kinds(config)) or PLAIN}
+    # The error that a result quotes for its kind is from unseen shapes, in formats that we fitted.
+    covered = set(features(config)) <= {*fitted.covers, *kinds(config)}
+    quoted = not kinds(config) or (covered and about.model.startswith(UNSEEN_SHAPES))
+    return row | {"kinds": BETWEEN_KINDS.join(kinds(config)) or PLAIN, "quoted": quoted}
 
 
 def report(by_gpu: dict[str, pd.DataFrame]) -> str:

@@ -66,6 +66,12 @@ def test_a_dense_stand_in_loses_the_experts_and_says_so(machine, stand_in):
     assert len(fit(Server("llama-3.3-70b"), machine).notices) == 1
 
 
+def test_no_dense_model_on_a_cpu_stands_in_for_a_shape_that_is_to_be_timed():
+    with pytest.raises(TunelabError, match="gemma-3-27b's layers needs a GPU"):
+        fit(Server("gemma-3-27b"), CPU, random_weights=True)
+    assert fit(Server("llama-3.1-8b"), CPU, random_weights=True).server.model == "smollm2-135m"
+
+
 def test_a_model_that_fits_as_it_is_stored_runs_itself():
     assert fit(Server("gpt-oss-20b", dtype="bfloat16"), H100).server.model == "gpt-oss-20b"
 

@@ -2,7 +2,7 @@
 
 import json
 import runpy
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pandas as pd
 import pytest
@@ -10,14 +10,15 @@ import pytest
 from helpers import tunelab, warned
 from tunelab import Load, Runs, Server, TunelabError, simulate
 from tunelab.course import calibration_runs
-from tunelab.paths import DATA
+from tunelab.paths import CALIBRATION, DATA
 from tunelab.releases.release import Release
 from tunelab.simulator.calibration import find_calibration, shipped
-from tunelab.simulator.known_error import ERRORS, engine_name, gpu_folders, named_in
+from tunelab.simulator.known_error import ERRORS, engine_name, gpu_folders, named_in, with_errors
 from tunelab.simulator.simulated_run import run_of
 from tunelab.simulator.startup import deploy
 from tunelab.specs.gpus import find_gpu
 from tunelab.tuner.calibrator import calibrate
+from tunelab.tuner.least_squares import fit
 
 ROOT = DATA.parent
 SERVER = Server("qwen2.5-3b", max_model_len=8192)
@@ -105,3 +106,29 @@ def test_the_suite_runs_on_one_start_of_a_shape_that_fits_and_is_not_repeated(
     [start] = stub.starts()
     assert start["argv"][1] == "random-weights/qwen2.5-3b"
     assert len(list((tmp_path / "runs").rglob("measurement-*.parquet"))) == 2
+
+
+def test_a_result_quotes_the_error_of_its_own_kind_or_none():
+    def accuracy(model):
+        server = Server(model, max_model_len=8192, vllm_version="current")
+        return simulate(server, Load(8, 2), gpu="h200").provenance.accuracy
+
+    errors = with_errors(pd.read_csv(CALIBRATION / "h200" / ERRORS))
+    for model, alike in {"qwen2.5-7b": "plain", "gemma-3-27b": "sliding windows"}.items():
+        ttft = errors.error_median_ttft_ms[errors.kinds == alike].abs().median()
+        assert accuracy(model).endswith(f" {ttft:.0f}% on TTFT")
+    assert accuracy("gpt-oss-20b") == "not calibrated"  # it is held out, but no fit has mxfp4
+
+
+def test_runs_with_experts_move_only_the_constants_of_experts():
+    card, ours = find_calibration("h200", "v1", Release("0.36.0"))
+    slower = replace(ours.constants, expert_bandwidth_share=0.6)
+
+    def point(model, truth):
+        config = deploy(Server(model, max_model_len=256), card, Release("0.36.0"))
+        return config, LOADS[0], [run_of(config, truth, LOADS[0])]
+
+    dense = [point("qwen2.5-3b", ours.constants)]
+    alone, both = (asdict(fit(each)) for each in (dense, [*dense, point("qwen3-30b-a3b", slower)]))
+    moved = {name for name in alone if alone[name] != both[name]}
+    assert moved and all("expert" in name for name in moved)

@@ -42,6 +42,8 @@ MISTAKES = {
     "seconds_to_recover": (lambda r, c, s: s + (r - c) * s / (2 * c), "keep coming"),
     "image_tokens": (lambda w, h: w * h // 512**2 * 64, "the thumbnail"),
     "hit_rate": (lambda t, r, prompt, prefix, _: prefix / prompt, "cache empty"),
+    "users_to_touch": (lambda share, experts, each: share * experts / each, "the same expert"),
+    "windowed_requests": (lambda c, n, t, w, k: c * 2**20 // (n * t + w * k), "does not fill"),
     "best_drafts": (lambda rates, _: sum(rate > 0 for rate in rates), "adds to the cost"),
     "gain_seen": (lambda plain, itl, drafts, taken: taken / drafts * plain / itl, "own token"),
     "gpus_to_buy": (lambda rate, limit, _, each, n: (rate // limit + 1 + n) * each, "usable share"),

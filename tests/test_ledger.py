@@ -236,7 +236,8 @@ def test_every_point_by_number_of_gpus_has_a_simulated_value(found):
     several = [
         entry
         for entry in found
-        if "tensor_parallel_size" in entry.points[0].at or re.search(r"on \d GPUs", entry.claim)
+        if "tensor_parallel_size" in entry.points[0].at
+        or re.search(r"on (\d|two) GPUs", entry.claim)
     ]
     assert several and several == [entry for entry in found if entry.simulated_with]
     assert [entry.not_simulated for entry in several if entry.not_simulated] == []

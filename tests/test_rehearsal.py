@@ -27,3 +27,14 @@ def test_it_comes_once_before_the_first_load_and_is_not_kept(stub, tmp_path, mon
     assert sent[2:] == loads and len(stub.starts()) == 1
     assert all(longest_request(load) <= 256 for load in sent[:2])
     assert len(list(kept.folder.rglob("*.parquet"))) == len(loads)
+
+
+def test_weights_that_compile_meet_each_load_s_prompts_first(stub, tmp_path):
+    host, kept = local_host("path"), Recordings(tmp_path / "kept")
+    sent, measure = [], host.measure
+    host.measure = lambda each, **options: sent.append(each.load) or measure(each, **options)
+    server, load = Server("gpt-oss-20b", max_model_len=256), Load(8, (6, 9), concurrency=2)
+    server = server.replace(vllm_version="0.36.0")
+    stub.set(version="0.36.0")
+    assert not recorder.record({server: [Measurement(server, load)]}, kept, host).errors
+    assert sent[2:] == [load.replace(output_tokens=4), load]

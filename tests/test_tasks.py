@@ -25,6 +25,7 @@ TEMPTING = {  # an answer, and the limit that it misses
     "two-applications": ({"enable_prefix_caching": True}, "p99_itl_ms"),
     "enough-replicas": ({"replicas": 8}, "gpus"),
     "a-short-system-prompt": ({"block_size": 128}, "prefix_cache_hit_rate"),
+    "thirty-users-of-experts": ({"max_num_seqs": 8}, "output_throughput"),
     "where-drafts-lose": ({"input_tokens": 4000, "concurrency": 256}, "median_tpot_ms"),
     "hits-without-gpus": ({"router": "prefix", "kv_offloading_size": 32}, "p95_ttft_ms"),
 }

@@ -6,6 +6,7 @@ def conclusions(says, near, lesson):
     one_user(says, near, lesson)
     draft_lengths(says, lesson)
     more_users(says, lesson)
+    on_a_gpu(says, near, lesson)
     the_log(says, lesson)
 
 
@@ -51,7 +52,33 @@ def more_users(says, lesson):
     length = lesson.by_length.loc["4 drafts", "copying: acceptance length"]
     says("nearly five times as long as one", 4.5 < length / copying[16] < 5)
     says("loses at every size, and by most for sixteen", story.max() < 1 and story.idxmin() == 16)
-    says("Up to about 74 users", round(lesson.room / 4) == 74)
+    says("Up to about 52 users", round(lesson.room / 4) == 52)
+
+
+def on_a_gpu(says, near, lesson):
+    one, three, six, poor = (row for _, row in lesson.gpu_gain.iterrows())
+    says("three or six good drafts halve TPOT", near(three[1], 2) and near(six[1], 2))
+    says("only the single draft still gains", max(three[256], six[256], poor[256]) < 1 < one[256])
+    says("six drafts at 64 users", six[64] < 1 < six[16])
+    says("three between 128 and 256", three[256] < 1 < three[128])
+    says(
+        "gain a tenth for one user, and lose from 64",
+        near(poor[1], 1.1) and poor[64] < 1 < poor[16],
+    )
+    one, three, six, poor = (row for _, row in lesson.gpu_cost.iterrows())
+    each = [(cost[1] - 1) / drafts for cost, drafts in ((one, 1), (three, 3), (six, 6))]
+    says("each draft adds about 9%", all(0.07 < share < 0.1 for share in each))
+    says(
+        "cost 1.3 up to 16 users, and 1.7 at 64",
+        three.round(1).loc[:64].tolist() == [1.3, 1.3, 1.7],
+    )
+    says("have the same costs", (three / poor).between(0.97, 1.03).all())
+    says("the cost of six drafts falls a little", six[256] < six[128])
+    plain, drafted = (row for _, row in lesson.long_table.iterrows())
+    cost = drafted.median_itl_ms / plain.median_itl_ms
+    says("Less: the cost is 1.5", round(cost, 1) == 1.5)
+    gains = round(plain.median_tpot_ms / drafted.median_tpot_ms, 1), round(2.5 / cost, 1)
+    says("gains only 1.2 times, where the ratio promises 1.7", gains == (1.2, 1.7))
 
 
 def the_log(says, lesson):

@@ -15,7 +15,7 @@ from tunelab.client.endpoint import Endpoint
 from tunelab.client.pool import Pool
 from tunelab.client.stream import RawReply
 from tunelab.course import batches
-from tunelab.course.rehearsal import rehearse
+from tunelab.course.rehearsal import rehearse, rehearse_load
 from tunelab.errors import EndpointError, OutOfTimeError, SettingsError, TunelabError
 from tunelab.lab.experiments import ApiCall, Experiment, Measurement, Start, device_for
 from tunelab.lab.host import Host
@@ -173,12 +173,14 @@ def _record_server(
     shrunk = serving.server.kv_cache_memory_bytes != server.kv_cache_memory_bytes
     start = Start(server, shared=shrunk, gpu=one_gpu(str(launch.provenance.hardware)))
     recordings.save(start, launch, launch.provenance)
-    cold = bool(host.machine.gpus)
+    on_gpu = cold = bool(host.machine.gpus)
     for experiment in work[server]:
         began = time.monotonic()
-        if cold and isinstance(experiment, Measurement) and not experiment.fresh:
-            rehearse(serving.server, host)
-            cold = False
+        if on_gpu and isinstance(experiment, Measurement) and not experiment.fresh:
+            if cold:
+                rehearse(serving.server, host)
+                cold = False
+            rehearse_load(replace(experiment, server=serving.server), host)
         if not isinstance(experiment, Start):
             result = _result(experiment, serving.server, host, shrunk)
             recordings.save(experiment, result, launch.provenance)

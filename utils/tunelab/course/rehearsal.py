@@ -6,16 +6,20 @@ ends. With mxfp4 weights it compiles them, for seconds. A load's own warm-up is 
 
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.host import Host
-from tunelab.specs.load import Load
+from tunelab.specs.load import Load, bounds
 from tunelab.specs.server import Server
 
 _LONGEST_STEP = 8192  # tokens: the default budget on a large card
 _SHORT = 32  # tokens: a prompt and a reply of this length fit in one block
+_BRIEF = 4  # tokens of a reply: it is the steps with prompts that differ from load to load
+
+
+def _compiles(server: Server) -> bool:
+    return server.shape is not None and server.shape.quantization == "mxfp4"
 
 
 def rehearsal_for(server: Server) -> list[Load]:
-    compiles = server.shape is not None and server.shape.quantization == "mxfp4"
-    burst, prompts = (512, 24) if compiles else (256, 8)
+    burst, prompts = (512, 24) if _compiles(server) else (256, 8)
     longest = max(1, min(_LONGEST_STEP, server.max_model_len or _LONGEST_STEP) - _SHORT)
     short = (1, min(longest, _SHORT))
     return [
@@ -28,3 +32,14 @@ def rehearsal_for(server: Server) -> list[Load]:
 def rehearse(server: Server, host: Host) -> None:
     for load in rehearsal_for(server):
         list(host.measure(Measurement(server, load), progress=False))
+
+
+def rehearse_load(experiment: Measurement, host: Host) -> None:
+    """Where kernels compile, a load meets step sizes that no general rehearsal does."""
+    if (
+        _compiles(experiment.server)
+        and isinstance(load := experiment.load, Load)
+        and not load.trace
+    ):
+        brief = load.replace(output_tokens=min(_BRIEF, *bounds(load.output_tokens)))
+        list(host.measure(Measurement(experiment.server, brief), progress=False))

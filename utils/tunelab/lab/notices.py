@@ -2,6 +2,7 @@
 
 import textwrap
 
+from tunelab.results.delivery import PER_CHUNK
 from tunelab.results.run import Run
 
 
@@ -11,12 +12,23 @@ class Notices:
     def __init__(self, simulated: set[str]) -> None:
         self._simulated = simulated
         self._last: object = None
+        self._told_of_drafts = False
 
     def show(self, repeats: list[Run]) -> None:
         # Repeats warn alike, in other figures: the most troubled run speaks for the point.
         for worst in sorted(repeats, key=_trouble)[-1:]:
-            if warnings := worst.summary()["warnings"]:
+            if warnings := self._unexpected(worst):
                 self._show(worst, warnings)
+
+    def _unexpected(self, run: Run) -> list[str]:
+        """With drafts, every point has several tokens in a chunk, so that is said only once."""
+        warnings: list[str] = run.summary()["warnings"]
+        if not (run.server and run.server.speculative_config):
+            return warnings
+        if not self._told_of_drafts:
+            self._told_of_drafts = True
+            print(f"With drafts, a step's tokens come in one chunk, {PER_CHUNK}")
+        return [each for each in warnings if not each.endswith(PER_CHUNK)]
 
     def _show(self, run: Run, warnings: list[str]) -> None:
         if run.provenance.origin == "simulated":  # they would be the same for every point

@@ -59,6 +59,10 @@ def fit(
     if shape is None or shape.cpu_sized:
         return _changed(server, release)
     if not machine.gpus:
+        if random_weights and not shape.plain:  # they are asked for to time this very shape
+            raise SettingsError(
+                f"Timing {shape.name}'s layers needs a GPU, and there is none here."
+            )
         return _for_cpu(server, release)
     if random_weights or server.random_weights:
         return _changed(server, release, load_format="dummy")

@@ -28,6 +28,7 @@ _SCHEMES = {  # as checkpoints that are already quantised, so that 16-bit weight
 _SPLIT_OVER_RANKS = (
     "intermediate_size",
     "moe_intermediate_size",
+    "shared_expert_intermediate_size",
     "linear_num_key_heads",
     "linear_num_value_heads",
 )
@@ -43,6 +44,13 @@ def write_model_folder(folder: Path, shape: ModelShape, quantization: str | None
     # Every id is an ordinary word, so every token that the model picks shows up as text.
     words = [*WORDS, *(f"w{i}" for i in range(len(WORDS), shape.vocab_size))]
     vocabulary = {word: i for i, word in enumerate(words)}
+    tokenizer: dict[str, Any] = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "chat_template": "{% for m in messages %}{{ m['content'] }} {% endfor %}",
+    }
+    if config["model_type"] == "qwen3_5_moe_text":
+        # transformers puts Qwen's tokenizer in place of ours, unless this key is there.
+        tokenizer["auto_map"] = {"AutoTokenizer": [None, "PreTrainedTokenizerFast"]}
     files = {
         "config.json": config,
         "tokenizer.json": {
@@ -51,10 +59,7 @@ def write_model_folder(folder: Path, shape: ModelShape, quantization: str | None
             "pre_tokenizer": {"type": "WhitespaceSplit"},
             "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": words[-1]},
         },
-        "tokenizer_config.json": {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "chat_template": "{% for m in messages %}{{ m['content'] }} {% endfor %}",
-        },
+        "tokenizer_config.json": tokenizer,
     }
     for name, content in files.items():
         with replacing(folder / name) as scratch:

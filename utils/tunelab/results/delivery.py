@@ -11,6 +11,7 @@ import pandas as pd
 if TYPE_CHECKING:
     from tunelab.results.run import Run
 
+PER_CHUNK = "so ITL is per chunk, not per token."
 PACKED_CHUNKS = 1.05  # tokens per chunk; vLLM merges a few when its API process is busy
 UNDERSTATED = 1.05  # the true pace over TPOT
 
@@ -43,7 +44,7 @@ def delivery_cautions(run: Run) -> Iterator[str]:
         return
     chunks = sum(map(len, done.chunk_s))
     if chunks and (packed := tokens.sum() / chunks) > PACKED_CHUNKS:
-        yield f"Chunks held {packed:.2f} tokens on average, so ITL is per chunk, not per token."
+        yield f"Chunks held {packed:.2f} tokens on average, {PER_CHUNK}"
     if (factor := tpot_understatement(run)) > UNDERSTATED:
         yield (
             "TPOT takes the first chunk for one token, as vLLM's formula does. If that chunk held "
@@ -66,7 +67,8 @@ def pace_is_hidden(run: Run) -> bool:
 
 def tpot_understatement(run: Run) -> float:
     """The true pace over TPOT in the median reply, if all of its chunks are of one size."""
-    if not _was_delivered(run):
+    drafting = run.server and run.server.speculative_config  # its first chunk is one token
+    if drafting or not _was_delivered(run):
         return 1.0
     done = completed_requests(run)
     tokens, chunks = streamed_tokens(done), np.array(list(map(len, done.chunk_s)))

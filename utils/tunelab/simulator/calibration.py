@@ -29,10 +29,14 @@ class Calibration:
     constants: Constants
     covers: tuple[str, ...]  # the `features` of the servers that it was fitted on
 
+    def vouches_for(self, feature: str, config: Deployment) -> bool:
+        """Ours vouch for a kind of layer or of drafts once held-out runs have given its error."""
+        if feature in kinds(config) and self in shipped():
+            return bool(self.errors_for(config))
+        return feature in self.covers
+
     def errors_for(self, config: Deployment) -> dict[str, list[float]]:
-        """On held-out runs of servers like this one. Only the calibrations that we ship have any."""
-        if self not in shipped():
-            return {}
+        """For a calibration that we ship: on its held-out runs of servers like this one."""
         return errors_of_like_runs(self.gpu.name, self.vllm_version, self.engine, kinds(config))
 
     def save(self, folder: Path) -> Path:

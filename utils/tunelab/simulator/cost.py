@@ -6,7 +6,7 @@ from tunelab.simulator.all_reduce import all_reduce
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.layer_costs import Kernels, Rates, Work, layer_costs
 from tunelab.specs.gpus import GpuModel
-from tunelab.specs.layers import Experts, FeedForward, Layers
+from tunelab.specs.layers import Experts, FeedForward, LatentAttention, Layers, Recurrent
 from tunelab.specs.models import ModelShape
 
 _LOGIT_BYTES = 16  # moved for each logit: written in 16 bits, widened to 32, and searched
@@ -26,10 +26,13 @@ class Constants:
     kernel_layer_us: float = 50  # GPU time that a layer's small kernels take, whatever the batch
     fp8_layer_us: float = 20  # and more with fp8 weights, whose inputs must be quantised
     int4_layer_us: float = 30  # or with 4-bit weights, whose kernels are slower to start
-    # Only 0.36.0 has runs that settle these three. A fit leaves a 0 as it is.
+    # Only 0.36.0 has runs that settle these six. A fit leaves a 0 as it is.
     int4_floor_us: float = 0  # the least that a layer's 4-bit matrices take, however small
     int4_serial_share: float = 0  # of their arithmetic, that does not overlap with reading
     request_layer_us: float = 0  # GPU time for each request in a layer, however short its context
+    latent_layer_us: float = 0  # GPU time to narrow a latent layer's queries and widen its results
+    expert_launch_us: float = 0  # more CPU time to launch a layer of experts, outside a CUDA graph
+    recurrent_launch_us: float = 0  # and a recurrent layer, which no graph holds for a prompt
     step_ms: float = 2  # CPU time to schedule a step and handle its output
     sequence_us: float = 20  # and more for each request in it
     piecewise_layer_us: float = 200  # CPU time to launch a layer as CUDA graphs around attention
@@ -44,7 +47,7 @@ class Constants:
     all_reduce_factor: float = 0.69  # on the time of an all-reduce that is measured alone
     fp4_matmul_share: float = 0.76  # of the peak fp4 arithmetic
     expert_bandwidth_share: float = 0.99  # of the peak; high, as real routers touch fewer experts
-    quantised_expert_matmul_share: float = 0.14  # as expert_matmul_share, for fp8 and 4 bits
+    quantised_expert_matmul_share: float = 0.14  # as expert_matmul_share, in fp8 or fp4
     expert_layer_us: float = 23  # to route, sort and gather a layer's tokens
 
 
@@ -61,7 +64,8 @@ class ForwardPass:
     """One GPU's share of a model. Its rates are worked out once, in seconds."""
 
     def __init__(self, shape: ModelShape, config: Deployment, constants: Constants) -> None:
-        gpu, server, rates = config.gpu, config.server, _rates(config.gpu, constants)
+        gpu, server = config.gpu, config.server
+        rates = _rates(gpu, constants, shape.quantization)
         # Each layer ends in an all-reduce, but a shared expert's is also that of the routed ones.
         self._all_reduces = sum(g.count for g in shape.layers if not _beside_another(g))
         self._is_split = server.tensor_parallel_size > 1
@@ -80,8 +84,9 @@ class ForwardPass:
         favoured = server.moe_routing if isinstance(server.moe_routing, int | float) else 1
         self._layers = layer_costs(shape.layers, rates, kernels, server.kv_cache_dtype, favoured)
         self._request = self.blocks * constants.request_layer_us / 1e6
-        routed = sum(group.count for group in shape.layers if isinstance(group, Experts))
-        self._fixed = (self.blocks * each_block + routed * constants.expert_layer_us) / 1e6
+        routing = _count(shape, Experts) * constants.expert_layer_us
+        narrowing = _count(shape, LatentAttention) * constants.latent_layer_us
+        self._fixed = (self.blocks * each_block + routing + narrowing) / 1e6
         self._move_token = sum(map(_moved_bytes, shape.layers)) / rates.bytes
         head = shape.vocab_size * shape.hidden_size
         self._read_head = 2 * head / rates.bytes
@@ -97,7 +102,7 @@ class ForwardPass:
         return total + self._read_head + (work.requests + work.drafts) * self._sample
 
 
-def _rates(gpu: GpuModel, constants: Constants) -> Rates:
+def _rates(gpu: GpuModel, constants: Constants, quantization: str | None) -> Rates:
     """Where a card has no arithmetic for a format, its weights are widened as they are read."""
     bandwidth = gpu.bandwidth_gb_s * 1e9
     bf16 = gpu.bf16_tflops * 1e12 * constants.matmul_share
@@ -105,15 +110,30 @@ def _rates(gpu: GpuModel, constants: Constants) -> Rates:
     fp4 = gpu.fp4_tflops * 1e12 * constants.fp4_matmul_share
     int4 = gpu.bf16_tflops * 1e12 * constants.int4_matmul_share
     mxfp4 = fp8 if fp4 else bf16  # its inputs are fp8
+    read_share, flops_share = _expert_shares(gpu, constants, quantization)
     return Rates(
         bytes=bandwidth * constants.bandwidth_share,
         int4_bytes=bandwidth * constants.int4_bandwidth_share,
         flops={None: bf16, "int4": int4, "fp8": fp8, "nvfp4": fp4 or bf16, "mxfp4": mxfp4},
         attention_flops=gpu.bf16_tflops * 1e12 * constants.attention_share,
-        expert_bytes=bandwidth * constants.expert_bandwidth_share,
-        expert_flops_share=constants.expert_matmul_share,
-        quantised_expert_flops_share=constants.quantised_expert_matmul_share,
+        expert_bytes=bandwidth * read_share,
+        expert_flops_share=flops_share,
     )
+
+
+def _expert_shares(
+    gpu: GpuModel, constants: Constants, quantization: str | None
+) -> tuple[float, float]:
+    """Of the peak bandwidth, and of a large matrix's speed."""
+    if _quantises_inputs(quantization, gpu) or (quantization == "mxfp4" and gpu.fp4_tflops):
+        return constants.expert_bandwidth_share, constants.quantised_expert_matmul_share
+    if quantization in ("int4", "mxfp4", "nvfp4"):  # unpacked to 16 bits as they are read
+        return constants.int4_bandwidth_share, constants.expert_matmul_share
+    return constants.expert_bandwidth_share, constants.expert_matmul_share
+
+
+def _count(shape: ModelShape, kind: type[Layers]) -> int:
+    return sum(group.count for group in shape.layers if isinstance(group, kind))
 
 
 def _quantises_inputs(quantization: str | None, gpu: GpuModel) -> bool:
@@ -141,9 +161,12 @@ class CostModel:
         self._prepare_request = constants.sequence_us / 1e6
         self._model = ForwardPass(config.shape, config, constants)
         self._draft = config.draft_shape and ForwardPass(config.draft_shape, config, constants)
-        self._launch_eager = self._model.blocks * constants.eager_layer_us / 1e6
-        self._launch_prefill = self._model.blocks * constants.prefill_layer_us / 1e6
-        self._launch_piecewise = self._model.blocks * constants.piecewise_layer_us / 1e6
+        blocks = self._model.blocks
+        experts = _count(config.shape, Experts) * constants.expert_launch_us
+        recurrent = _count(config.shape, Recurrent) * constants.recurrent_launch_us
+        self._launch_eager = (blocks * constants.eager_layer_us + experts) / 1e6
+        self._launch_prefill = (blocks * constants.prefill_layer_us + experts + recurrent) / 1e6
+        self._launch_piecewise = (blocks * constants.piecewise_layer_us + recurrent) / 1e6
         self._whole_decodes = config.cudagraph_mode.startswith("FULL")
         self._in_pieces = config.cudagraph_mode.endswith("PIECEWISE")
 

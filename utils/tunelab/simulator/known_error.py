@@ -64,7 +64,8 @@ def errors_of_like_runs(
     errors: dict[str, list[float]] = {}
     for row in table:
         alike = set(kinds or [PLAIN]) <= set(row["kinds"].split(BETWEEN_KINDS))
-        if not alike or row["engine"] != engine_name(vllm_version, engine):
+        same_engine = row["engine"] == engine_name(vllm_version, engine)
+        if not (alike and same_engine and row["quoted"] == "True"):
             continue
         for name in METRICS:
             if recorded := row[f"recorded_{name}"]:

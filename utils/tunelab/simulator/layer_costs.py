@@ -34,7 +34,6 @@ class Rates(NamedTuple):
     attention_flops: float
     expert_bytes: float  # many small matrices do worse than one large one
     expert_flops_share: float
-    quantised_expert_flops_share: float
 
 
 class Kernels(NamedTuple):
@@ -77,9 +76,8 @@ class ExpertMatrices:
         self._group, self._favoured_share = group, favoured_share
         self._read = group.expert_parameters * group.stored.bytes_per_weight / rates.expert_bytes
         self._read_router = 2 * group.common_parameters / rates.bytes
-        quantised = group.stored.name is not None
-        share = rates.quantised_expert_flops_share if quantised else rates.expert_flops_share
-        self._token = 2 * group.active_parameters / (share * rates.flops[group.stored.name])
+        flops = rates.flops[group.stored.name] * rates.expert_flops_share
+        self._token = 2 * group.active_parameters / flops
         # The largest of n normal samples is about 0.7 ln(n) deviations above their mean.
         self._deviations = 0.7 * math.log(group.expert_ranks)
         self._known: dict[int, float] = {}

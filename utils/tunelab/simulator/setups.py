@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tunelab.errors import SettingsError
 from tunelab.releases.commands import behind_ray
 from tunelab.releases.resolution import chosen_engine
-from tunelab.simulator.calibration import card_for, features, find_calibration, kinds, shipped
+from tunelab.simulator.calibration import card_for, features, find_calibration, shipped
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.known_error import in_words
@@ -45,9 +45,7 @@ def prepare(
     config = deploy(server, card, release)
     config.check(load)
     warnings = tuple(_beyond_calibration(config))
-    errors = found.errors_for(config)
-    checked = kinds(config) if errors else ()  # most kinds have no constant of their own to fit
-    if unmeasured := [name for name in features(config) if name not in (*found.covers, *checked)]:
+    if unmeasured := [name for name in features(config) if not found.vouches_for(name, config)]:
         warning = (
             f"The simulator is not calibrated for {' or '.join(unmeasured)}, so its error here is "
             f"unknown. Its constants are from {found.engine.upper()} of vLLM {found.vllm_version} "
@@ -58,7 +56,7 @@ def prepare(
         return Setup(config, found.constants, "not calibrated", warnings)
     accuracy = "your own calibration"
     if found in shipped():
-        accuracy = in_words(errors)
+        accuracy = in_words(found.errors_for(config))
         if engine_count(server) > 1 or behind_ray(server):  # no held-out run has a router
             accuracy += " for a lone engine"
     return Setup(config, found.constants, accuracy, ())

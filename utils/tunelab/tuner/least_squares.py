@@ -1,5 +1,6 @@
 """Fitting the cost model's constants to measured runs."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 
@@ -11,6 +12,7 @@ from tunelab.results.run import Run
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.simulated_run import run_of
+from tunelab.specs.layers import Experts, LatentAttention, Recurrent
 from tunelab.specs.load import Load, Mix
 
 # TTFT hangs on which step a request happens to catch, so it counts for less.
@@ -36,6 +38,9 @@ _RECENT_START = Constants(
     int4_floor_us=40,
     int4_serial_share=0.25,
     request_layer_us=0.2,
+    latent_layer_us=20,
+    expert_launch_us=700,
+    recurrent_launch_us=1400,
     step_ms=1,
     sequence_us=10,
     piecewise_layer_us=230,
@@ -44,25 +49,34 @@ _RECENT_START = Constants(
     api_request_ms=1.25,
     api_prompt_token_us=0.5,
     api_token_us=45,
+    expert_bandwidth_share=0.85,
+    expert_layer_us=17,
 )
 # The suite's prompts are too short to tell these apart, and long prompts depend on the split.
 _RECENT_PULLS = _HARDER_PULLS | {"matmul_share": 3.0, "attention_share": 3.0}
 _ALL = tuple(field.name for field in fields(Constants))
-_OF_EXPERTS = tuple(name for name in _ALL if "expert" in name)
+_OF_OTHER_LAYERS = tuple(name for name in _ALL if re.search("expert|latent|recurrent", name))
 
 Point = tuple[Deployment, Load | Mix, Sequence[Run]]
 
 
 def fit(points: Sequence[Point], *, progress: bool = False) -> Constants:
-    """Dense models first, so that a fault in our model of experts cannot bend their constants."""
+    """Dense models first, so that a fault in our model of other layers cannot bend their fit."""
     constants, harder = _start_for(points[0][0])
-    dense = [point for point in points if not point[0].model.has_experts]
-    experts = [point for point in points if point[0].model.has_experts]
+    dense = [point for point in points if not _has_other_layers(point[0])]
+    others = [point for point in points if _has_other_layers(point[0])]
     if dense:
         constants = _fitted(dense, constants, _ALL, harder, progress)
-    if experts:
-        constants = _fitted(experts, constants, _OF_EXPERTS if dense else _ALL, harder, progress)
+    if others:
+        names = _OF_OTHER_LAYERS if dense else _ALL
+        constants = _fitted(others, constants, names, harder, progress)
     return constants
+
+
+def _has_other_layers(config: Deployment) -> bool:
+    """Those with constants of their own."""
+    layers = config.model.layers
+    return any(isinstance(group, Experts | LatentAttention | Recurrent) for group in layers)
 
 
 def _fitted(
