@@ -232,3 +232,22 @@ SERIES = [
 def test_figures_that_contradict_one_another_break_nothing(examined, rows, scrapes, start):
     for finding in examined(start, lines(*rows), *map(page, scrapes)).findings:
         assert finding.evidence and finding.remedy
+
+
+@pytest.mark.parametrize(("waiting", "found"), [(0, []), (8, ["overload"])])
+def test_a_batch_that_fills_while_the_work_keeps_pace_is_no_overload(examined, waiting, found):
+    """The figures are a real server's, as one short load gave way to the next."""
+    drafts = (
+        "(APIServer pid=7) INFO 12-29 10:00:00 [metrics.py:136] "
+        "SpecDecoding metrics: Mean acceptance length: 2.99, "
+        "Accepted throughput: 1402.25 tokens/s, Drafted throughput: 2824.49 tokens/s, "
+        "Accepted: 2806 tokens, Drafted: 5652 tokens, Verified: 5652 tokens, "
+        "Per-position acceptance rate: 0.993, 0.993, 0.000, 0.000, Avg Draft acceptance rate: 49.6%"
+    )
+    examination = examined(
+        periodic(0, 0, 0, 0, 18313, 2114, "Finished: 265 reqs, "),
+        drafts,
+        periodic(2, 48, 0, 58.9, 14902, 1617, "Finished: 21 reqs, "),
+        periodic(4, 112, waiting, 54.2, 19765, 5759, "Finished: 146 reqs, "),
+    )
+    assert causes(examination) == found

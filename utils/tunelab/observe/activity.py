@@ -221,6 +221,8 @@ class Activity:
         if not (served := max(finished, worked) / seconds):
             return Growth(f"{evidence} in {seconds:,.0f} s.")
         arrived = (finished + more) / seconds
+        if served >= arrived and not last.waiting:
+            return None  # the batch is only filling: the work keeps pace, and nobody waits
         rates = f"about {arrived:,.1f} arrived each second, and {served:,.1f} were served"
         return Growth(f"{evidence} in {seconds:,.0f} s: {rates}.", arrived, served)
 
