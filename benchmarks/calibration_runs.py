@@ -44,6 +44,7 @@ FITTED = (
     LLAMA.replace(model="qwen2.5-1.5b"),
     LLAMA.replace(model="qwen2.5-3b", quantization="awq"),
     EXPERTS.replace(model="qwen3-30b-a3b"),
+    EXPERTS.replace(model="qwen3-30b-a3b", quantization="fp8"),
 )
 FITTED_ON_FEWER_LOADS = (  # on those of the held-out shapes
     EXPERTS.replace(model="deepseek-v2-lite"),

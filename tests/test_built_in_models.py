@@ -72,6 +72,16 @@ def test_no_dense_model_on_a_cpu_stands_in_for_a_shape_that_is_to_be_timed():
     assert fit(Server("llama-3.1-8b"), CPU, random_weights=True).server.model == "smollm2-135m"
 
 
+@pytest.mark.parametrize("machine", [CPU, H100])
+def test_a_draft_model_is_never_put_beside_a_stand_in(machine):
+    def drafting(**config):
+        return Server("llama-3.1-8b", speculative_config=config | {"num_speculative_tokens": 3})
+
+    with pytest.raises(TunelabError, match="eagle cannot draft for it"):
+        fit(drafting(method="eagle", model="random-weights/llama-3.1-8b-eagle"), machine)
+    assert fit(drafting(method="ngram"), machine).server.model != "llama-3.1-8b"
+
+
 def test_a_model_that_fits_as_it_is_stored_runs_itself():
     assert fit(Server("gpt-oss-20b", dtype="bfloat16"), H100).server.model == "gpt-oss-20b"
 

@@ -134,3 +134,23 @@ def test_a_length_past_the_model_s_own_needs_stretched_positions():
     assert settings(stretched).max_model_len == 65536 and not warned(started(stretched), "ignores")
     with pytest.raises(TunelabError, match="131072 positions"):
         started(stretched.replace(max_model_len=131073))
+
+
+def test_a_hybrid_starts_only_with_a_block_for_each_sequence():
+    """856 blocks: the fp8 checkpoint of this shape on an H100, in vllm-project/recipes, PR 551."""
+    hybrid = Server("qwen3.5-27b", quantization="fp8", gpu_memory_utilization=0.95)
+    run = started(hybrid, vllm_version="0.20.0")
+    assert 0.8 * 856 < run.server.max_num_seqs <= 856 and warned(run, "default max_num_seqs")
+    crowded = hybrid.replace(max_num_seqs=1024)
+    with pytest.raises(TunelabError, match="lower max_num_seqs from 1024 to"):
+        started(crowded, vllm_version="0.20.0")
+    assert started(crowded, vllm_version="0.19.0").server.max_num_seqs == 1024
+    assert started(crowded.replace(enforce_eager=True)).server.max_num_seqs == 1024
+
+
+def test_a_hybrid_s_peak_holds_the_states_that_its_log_counts():
+    """0.36.0 logged 1,571 blocks and a concurrency of 32.06, so 49 blocks for a request."""
+    server = Server("qwen3.5-27b", max_model_len=32768, max_num_seqs=256)
+    given = server.replace(num_gpu_blocks_override=1571)
+    assert settings(given, gpu="h200").kv_cache_tokens == 1_050_582
+    assert settings(given, gpu="h200", vllm_version="0.32.0").kv_cache_tokens > 1_050_582

@@ -67,6 +67,17 @@ def test_the_advice_on_a_small_cache_suits_the_release(version, given, advice):
     assert f"\nLower max_model_len, or {advice}" in explain_exit(text)
 
 
+def test_an_error_that_a_warning_quotes_is_not_the_cause():
+    text = (
+        "WARNING 12-31 13:29:31 [__init__.py:2498] This can cause `OSError: Too many open files`.\n"
+        "pydantic_core.ValidationError: 1 validation error for SpeculativeConfig\n"
+        "  Value error, Invalid repository ID: 'a/draft'.\n"
+        "Please verify the following requirements:\n"
+    )
+    cause = explain_exit(text)
+    assert cause.startswith("ValidationError") and cause.endswith("repository ID: 'a/draft'.")
+
+
 def with_vllm(folder, files, *command):
     for name, text in files.items():
         (path := folder / "vllm" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 Only built-in GPU-sized models are swapped. A repository or a folder is served as given.
 """
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,7 @@ def fit(
 def _with_smaller_model(
     server: Server, machine: Machine, release: Release, *, gated: bool
 ) -> Fitted:
+    _check_no_draft(server)
     single = server.replace(tensor_parallel_size=1, max_model_len=None, **_as_dense(server))
     fitting = (name for name in GPU_MODELS if _fits(single.replace(model=name), machine))
     model = next(fitting, GPU_MODELS[-1])
@@ -88,6 +90,16 @@ def _with_smaller_model(
     except SettingsError as error:
         raise SettingsError(f"{swap}. {error}") from None
     return Fitted(fitted.server, notices=(notice, *_lost_layers(server, model), *fitted.notices))
+
+
+def _check_no_draft(server: Server) -> None:
+    """A draft model is made for one target, and would not start beside a stand-in."""
+    draft = json.loads(str(server.speculative_config or "{}")).get("model")
+    if draft not in (None, "ngram", "[ngram]"):  # the method may be named here
+        raise SettingsError(
+            f"A smaller model would run here in place of {server.model}, and {draft} cannot "
+            "draft for it."
+        )
 
 
 def _as_dense(server: Server) -> dict[str, Any]:
@@ -112,6 +124,7 @@ def _fits(server: Server, machine: Machine) -> bool:
 
 
 def _for_cpu(server: Server, release: Release) -> Fitted:
+    _check_no_draft(server)
     if server.one_rank_of > 1 or server.quantization:
         raise SettingsError("Rank shares and quantised weights need a GPU, and there is none here.")
     if server.kv_cache_dtype not in (None, "auto"):

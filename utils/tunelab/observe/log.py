@@ -90,8 +90,12 @@ def check_applied(server: Server, settings: Settings) -> None:
 def explain_exit(output: str) -> str:
     """The log line that says why a server died, with advice where we have some."""
     text = without_key(_COLOURS.sub("", output))
+    # A warning may quote an error that did not happen, or that the server survived.
+    failing = re.sub(r".*\bWARNING \d\d-\d\d .*", "", text)
     # Ray wraps a replica's error in another, whose message is the traceback.
-    errors = re.findall(r"\b(?:\w*(?:Error|Exception)|error): (?!Traceback).*", text)
+    # pydantic gives its reason on the next line.
+    error = r"\b(?:\w*(?:Error|Exception)|error): (?!Traceback).*(?:\n.*Value error, .*)?"
+    errors = re.findall(error, failing)
     # The root cause comes first; the API process then reports only that the engine died.
     too_long = [
         line for line in errors if re.search(r"stored in KV cache|available KV cache", line)

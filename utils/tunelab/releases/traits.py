@@ -39,6 +39,7 @@ class Traits:
     counts_cudagraphs: bool  # their memory is set aside before the cache is sized
     sizes_cache_after_warmup: bool  # from the memory that is then free, and not from an estimate
     checkpoints_states: bool  # a prompt saves a recurrent state for the prefix cache in mid-step
+    needs_a_block_for_each_sequence: bool  # to start a model with states under full CUDA graphs
 
     requirements: list[str]  # that its wheel fails to declare
     cuda: int  # the major version that its wheel needs

@@ -117,6 +117,12 @@ class Deployment(Resolved):
         return max(0, int(left / self.cache.page_bytes))
 
     @property
+    def most_sequences(self) -> int | None:
+        """The highest max_num_seqs with which a model with states starts. None is no limit."""
+        checks = self.traits.needs_a_block_for_each_sequence and "FULL" in self.cudagraph_mode
+        return self.num_blocks if checks and self.cache.state_bytes else None
+
+    @property
     def cache_bytes(self) -> int:
         return self.num_blocks * self.cache.page_bytes
 

@@ -48,6 +48,12 @@ def deploy(server: Server, gpu: GpuModel, release: Release) -> Deployment:
     _check_given_cache(config)
     if config.short_bytes > 0:
         raise SettingsError(_does_not_fit(config))
+    if (most := config.most_sequences) and config.max_num_seqs > most:
+        raise SettingsError(
+            f"{model.name} keeps a state for each sequence, and vLLM refuses to start with fewer "
+            f"cache blocks than max_num_seqs. There are {most}: lower max_num_seqs from "
+            f"{config.max_num_seqs} to {_safe_sequences(config)}."
+        )
     return replace(config, notes=(*notes, *config.notes, *_cache_doubts(config)))
 
 
@@ -68,9 +74,20 @@ def safe_length(kv_cache_tokens: int) -> int:
 
 
 def longest_that_starts(config: Deployment) -> int:
+    sure_bytes = _sure_share(config) * config.cache_bytes
+    return config.longest_that_fits(sure_bytes, config.peak_request_bytes)
+
+
+def _sure_share(config: Deployment) -> float:
     """A cache that a flag sets has exactly its size. One that vLLM sizes may be below ours."""
-    share = 1 - _CACHE_MARGIN if config.given_blocks is None else 1
-    return config.longest_that_fits(share * config.cache_bytes, config.peak_request_bytes)
+    return 1 - _CACHE_MARGIN if config.given_blocks is None else 1
+
+
+def _safe_sequences(config: Deployment) -> int:
+    """A max_num_seqs that leaves the same margin, where the cache's blocks limit it."""
+    if not (most := config.most_sequences):
+        return config.max_num_seqs
+    return min(config.max_num_seqs, max(1, int(_sure_share(config) * most)))
 
 
 def _check_modelled(server: Server, gpu: GpuModel, release: Release) -> None:
@@ -199,6 +216,8 @@ def _fitted(server: Server, model: ModelShape, gpu: GpuModel, release: Release) 
         server.max_num_seqs or config.traits.lowers_max_num_seqs
     ):
         lowered["max_num_seqs"] = config.max_num_seqs
+    if not server.max_num_seqs and (safe := _safe_sequences(config)) < config.max_num_seqs:
+        lowered["max_num_seqs"], config = safe, replace(config, max_num_seqs=safe)
     server.replace(max_num_batched_tokens=config.max_num_batched_tokens)  # raises if below the seqs
     notes = tuple(
         f"vLLM's default {name} is too high for this server, so {name}={value} was simulated. "
