@@ -180,7 +180,7 @@ def _record_server(
             if cold:
                 rehearse(serving.server, host)
                 cold = False
-            rehearse_load(replace(experiment, server=serving.server), host)
+            rehearse_load(serving.server, experiment.load, host)
         if not isinstance(experiment, Start):
             result = _result(experiment, serving.server, host, shrunk)
             recordings.save(experiment, result, launch.provenance)

@@ -6,7 +6,7 @@ ends. With mxfp4 weights it compiles them, for seconds. A load's own warm-up is 
 
 from tunelab.lab.experiments import Measurement
 from tunelab.lab.host import Host
-from tunelab.specs.load import Load, bounds
+from tunelab.specs.load import Load, Mix, bounds
 from tunelab.specs.server import Server
 
 _LONGEST_STEP = 8192  # tokens: the default budget on a large card
@@ -34,12 +34,8 @@ def rehearse(server: Server, host: Host) -> None:
         list(host.measure(Measurement(server, load), progress=False))
 
 
-def rehearse_load(experiment: Measurement, host: Host) -> None:
+def rehearse_load(server: Server, load: Load | Mix, host: Host) -> None:
     """Where kernels compile, a load meets step sizes that no general rehearsal does."""
-    if (
-        _compiles(experiment.server)
-        and isinstance(load := experiment.load, Load)
-        and not load.trace
-    ):
+    if _compiles(server) and isinstance(load, Load) and not load.trace:
         brief = load.replace(output_tokens=min(_BRIEF, *bounds(load.output_tokens)))
-        list(host.measure(Measurement(experiment.server, brief), progress=False))
+        list(host.measure(Measurement(server, brief), progress=False))

@@ -3,7 +3,6 @@
 Only built-in GPU-sized models are swapped. A repository or a folder is served as given.
 """
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from tunelab.specs.load import Load, Mix, parts_of
 from tunelab.specs.models import built_in
 from tunelab.specs.server import Server, check_blocks
 from tunelab.specs.small_loads import divided, shrunk
+from tunelab.specs.speculation import draft_model
 
 CPU_MODEL = "smollm2-135m"
 CPU_DIVISOR = 8
@@ -94,8 +94,7 @@ def _with_smaller_model(
 
 def _check_no_draft(server: Server) -> None:
     """A draft model is made for one target, and would not start beside a stand-in."""
-    draft = json.loads(str(server.speculative_config or "{}")).get("model")
-    if draft not in (None, "ngram", "[ngram]"):  # the method may be named here
+    if (draft := draft_model(server.speculative_config)) is not None:
         raise SettingsError(
             f"A smaller model would run here in place of {server.model}, and {draft} cannot "
             "draft for it."

@@ -1,6 +1,5 @@
 """One running `vllm serve`: started, checked against what was asked for, and stopped."""
 
-import json
 import tempfile
 import time
 from collections.abc import Mapping
@@ -23,7 +22,7 @@ from tunelab.results.launch import Launch
 from tunelab.results.provenance import Provenance
 from tunelab.specs.hardware import Machine
 from tunelab.specs.server import Server, described
-from tunelab.specs.speculation import random_draft
+from tunelab.specs.speculation import draft_model, random_draft
 
 STARTUP_LIMIT_S = 3600  # a first start may download the weights
 _POLL_S = 0.2
@@ -111,9 +110,9 @@ class Serving(Served):
         if server.random_weights and server.shape:
             cwd = cache_dir()  # so that the command and the log name the folder by a relative path
             write_model_folder(cwd / server.source, server.shape, server.quantization)
-            draft = json.loads(str(server.speculative_config or "{}")).get("model")
+            draft = draft_model(server.speculative_config)
             if layer := random_draft(draft):
-                write_model_folder(cwd / draft, layer, None)
+                write_model_folder(cwd / str(draft), layer, None)
         variables = preflight.variables(server, machine, engine.release) | dict(own)
         raise_descriptor_limit()  # the server inherits it
         command = [*map(str, self._program(engine, machine, variables)), *arguments]

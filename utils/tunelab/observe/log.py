@@ -91,7 +91,7 @@ def explain_exit(output: str) -> str:
     """The log line that says why a server died, with advice where we have some."""
     text = without_key(_COLOURS.sub("", output))
     # A warning may quote an error that did not happen, or that the server survived.
-    failing = re.sub(r".*\bWARNING \d\d-\d\d .*", "", text)
+    failing = re.sub(r"^.*\bWARNING \d\d-\d\d .*", "", text, flags=re.MULTILINE)
     # Ray wraps a replica's error in another, whose message is the traceback.
     # pydantic gives its reason on the next line.
     error = r"\b(?:\w*(?:Error|Exception)|error): (?!Traceback).*(?:\n.*Value error, .*)?"

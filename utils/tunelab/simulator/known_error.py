@@ -32,11 +32,11 @@ def named_in(listing: Path) -> list[Path]:
     return [DATA.parent / line for line in lines if not line.startswith("#")]
 
 
-def held_out(gpu: str = DEFAULT_GPU) -> pd.DataFrame:
+def held_out() -> pd.DataFrame:
     """One row per server and load. Each metric is recorded, simulated, and an error in percent."""
     import pandas as pd  # the simulator's core does without it
 
-    return with_errors(pd.read_csv(_errors_file(gpu)))
+    return with_errors(pd.read_csv(_errors_file(DEFAULT_GPU)))
 
 
 def _errors_file(gpu: str) -> Path:

@@ -41,6 +41,12 @@ class Speculation:
         return list(accumulate(self.rates, initial=1.0))
 
 
+def draft_model(config: object) -> str | None:
+    """The model that a server's speculative_config names, if it names one and not a method."""
+    model: str | None = json.loads(str(config or "{}")).get("model")
+    return None if model in ("ngram", "[ngram]") else model
+
+
 def random_draft(model: object) -> ModelShape | None:
     """`random-weights/NAME-eagle` is one layer of a built-in dense model, as an EAGLE draft is."""
     if not (named := _RANDOM_DRAFT.fullmatch(str(model))):
