@@ -50,7 +50,7 @@ class Fleet:
 
     def replica_load(self, fraction: float = 1.0) -> Load | Mix:
         """To test `replica_rate` on a real replica: the plan's own run, at a fraction of it."""
-        rate = positive("fraction", fraction) * self.replica_rate
+        rate = round(positive("fraction", fraction) * self.replica_rate, 9)  # as it prints
         count = self.replica_requests if self.traffic.endless else self.traffic.most_requests
         return self.traffic.samples(rate, count)[0]
 
