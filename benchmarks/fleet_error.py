@@ -18,12 +18,15 @@ from tunelab import Load, Run, Runs, Server, read_runs, simulate
 from tunelab.course.workloads import all_workloads
 from tunelab.paths import DATA
 from tunelab.simulator.cluster import Cluster
+from tunelab.simulator.known_error import named_in
 from tunelab.simulator.setups import prepare
 from tunelab.specs.gpus import DEFAULT_GPU, find_gpu
 
 PAGE = DATA.parent / "docs/fleets.md"
 TIMES = ("output_throughput", "median_tpot_ms", "median_ttft_ms")
 HIT_RATE_TARGET = 5  # points
+CONVERSATIONS = Path(__file__).with_name("hit_rate_runs.txt")
+OTHER_SEEDS = range(1, 21)
 CONFIGS = {
     "moonshotai/Kimi-K2.5": "nvidia--Kimi-K2.5-NVFP4.json",
     "Qwen/Qwen3-32B": "Qwen--Qwen3-32B-FP8.json",
@@ -73,41 +76,69 @@ def workload_table(recordings: list[Runs]) -> list[str]:
     return lines
 
 
-def recorded_pauses(recordings: list[Runs]) -> Iterator[Runs]:
-    """The repeats of each recording whose users think between turns."""
-    for runs in recordings:
-        if isinstance(load := runs[0].load, Load) and load.think_time:
-            yield runs
-
-
 def _hit_percent(run: Run) -> float:
-    return 100 * float(run.summary()["prefix_cache_hit_rate"])
+    """Of all prompt tokens, from the GPU's cache or from CPU memory."""
+    summary = run.summary()
+    on_gpu = summary["prefix_cache_hit_rate"]
+    return 100 * float(on_gpu + (1 - on_gpu) * (summary["external_prefix_cache_hit_rate"] or 0))
+
+
+def _simulated(run: Run, seed: int | None = None) -> Run:
+    """The simulator has no CPU, so its default GPU stands in for one, in 16 bits."""
+    server, load, about = run.server, run.load, run.provenance
+    assert server and isinstance(load, Load) and about.settings and about.hardware
+    gpu = about.hardware if find_gpu(about.hardware) else DEFAULT_GPU
+    load = load if seed is None else load.replace(seed=seed)
+    version = about.settings.vllm_version
+    return simulate(server.replace(dtype=None), load, gpu=gpu, vllm_version=version)
+
+
+def _setup(run: Run) -> str:
+    server, about = run.server, run.provenance
+    assert server and about.settings
+    name = f"{server.replicas}, `{server.router}`" if server.router else "1"
+    if server.kv_offloading_size:
+        name += f", offloading {server.kv_offloading_size:g} GiB"
+    where = "CPU" if about.on_cpu else "GPU"
+    prompt = run.requests.input_tokens.mean()
+    return f"{where} | {name} | {about.settings.kv_cache_tokens:,} | {prompt:,.0f}"
 
 
 def _hit_rate_row(runs: Runs) -> str:
-    """The simulator has no CPU, so its default GPU stands in for one, in 16 bits."""
-    server, load, about = runs[0].server, runs[0].load, runs[0].provenance
-    assert server and load and about.settings and about.hardware
-    gpu = about.hardware if find_gpu(about.hardware) else DEFAULT_GPU
-    version = about.settings.vllm_version
-    ours = simulate(server.replace(dtype=None), load, gpu=gpu, vllm_version=version)
-    recorded = [_hit_percent(run) for run in runs]
-    error = _hit_percent(ours) - median(recorded)
-    missed = f" (over {HIT_RATE_TARGET})" if abs(error) > HIT_RATE_TARGET else ""
-    replicas = f"{server.replicas}, `{server.router}`" if server.router else "1"
+    recorded, ours = median(map(_hit_percent, runs)), _hit_percent(_simulated(runs[0]))
+    missed = f" (**over {HIT_RATE_TARGET}**)" if abs(ours - recorded) > HIT_RATE_TARGET else ""
+    others = [_hit_percent(_simulated(runs[0], seed)) for seed in OTHER_SEEDS]
     return (
-        f"| {replicas} | {about.settings.kv_cache_tokens:,} "
-        f"| {median(recorded):.1f}% ({min(recorded):.1f} to {max(recorded):.1f}) "
-        f"| {_hit_percent(ours):.1f}% | {error:+.1f}{missed} |"
+        f"| {_setup(runs[0])} | {len(runs)} | {recorded:.1f}% | {ours:.1f}% "
+        f"| {ours - recorded:+.1f}{missed} "
+        f"| {median(others):.0f}% ({min(others):.0f} to {max(others):.0f}) |"
     )
 
 
-def hit_rate_table(recordings: list[Runs]) -> list[str]:
+def hit_rate_table(conversations: list[Runs]) -> list[str]:
     return [
-        "| Replicas | Cache of each (tokens) | Recorded hit rate | Simulated | Error (points) |",
-        "|---|--:|--:|--:|--:|",
-        *sorted(map(_hit_rate_row, recorded_pauses(recordings))),
+        "| Recorded on | Replicas | Cache of each | Mean prompt | Runs "
+        "| Hit rate | Simulated | Error (points) | With other seeds |",
+        "|---|---|--:|--:|--:|--:|--:|--:|--:|",
+        *sorted(map(_hit_rate_row, conversations)),
     ]
+
+
+def offloading_table(conversations: list[Runs]) -> list[str]:
+    lines = [
+        "| Mean prompt | Copy rate (GB/s) | Median TTFT (ms) | Error | p95 TTFT (ms) | Error "
+        "| Median TPOT (ms) | Error |",
+        "|--:|--:|--:|--:|--:|--:|--:|--:|",
+    ]
+    for run, *_ in conversations:
+        real, ours = run.summary(), _simulated(run).summary()
+        if rate := real["kv_offload_load_gb_s"]:
+            keys = ("median_ttft_ms", "p95_ttft_ms", "median_tpot_ms")
+            cells = " | ".join(
+                f"{real[key]:.1f} | {ours[key] / real[key] - 1:+.0%}" for key in keys
+            )
+            lines.append(f"| {run.requests.input_tokens.mean():,.0f} | {rate:.1f} | {cells} |")
+    return lines
 
 
 def disaggregated(row: Any, folder: Path) -> tuple[int, float, float]:
@@ -168,7 +199,9 @@ def main() -> None:
     asked = parser.parse_args()
     published = [disaggregated_table(asked.runs)] if asked.runs else []
     recordings = [read_runs(path) for path in sorted((DATA / "recordings").rglob("*.parquet"))]
-    for lines in (workload_table(recordings), hit_rate_table(recordings), *published):
+    conversations = [read_runs(path) for path in named_in(CONVERSATIONS)]
+    paused = (hit_rate_table(conversations), offloading_table(conversations))
+    for lines in (workload_table(recordings), *paused, *published):
         table = "\n".join(lines) + "\n"
         print(table)
         if asked.write:

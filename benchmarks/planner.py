@@ -1,10 +1,11 @@
 """How long a default plan takes for one kind of GPU, and whether the rate that it gives is right.
 
-    python benchmarks/planner.py [speed] [rates]
+    python benchmarks/planner.py [speed] [rates] [recorded]
 
 `speed` times the whole `tunelab plan` command, on a terminal so that it draws its progress bar.
 `rates` simulates a replica at 90% and 120% of its planned rate, with seeds that the plan did not
 see. It tests the search, and says nothing of the simulator's own error.
+`recorded` makes that test on our recordings of real replicas.
 """
 
 import argparse
@@ -15,9 +16,10 @@ import subprocess
 import sys
 import termios
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
-from tunelab import Goal, Load, Server, plan, simulate, workload
+from tunelab import Goal, Lab, Load, Server, plan, simulate, workload
 from tunelab.tuner.fleets import FleetPlan
 
 TARGET_S = 15
@@ -25,6 +27,10 @@ MODELS = ("llama-3.1-8b", "llama-3.1-70b", "qwen3-30b-a3b")
 RATES = (2, 40, 2000)
 TRAFFIC = "--input-tokens 1024 --output-tokens 256 --ttft-ms 500 --tpot-ms 50"
 SEEDS = range(1, 6)
+DENSE = Server("llama-3.1-8b", max_model_len=8192)
+EXPERTS = Server("qwen3-30b-a3b", max_model_len=8192, moe_routing="uniform_random")
+RECORDED = {DENSE: Load(1024, 32, rate=40), EXPERTS: Load(256, 64, rate=40)}
+TAILS = ("p99_ttft_ms", "p99_tpot_ms")
 
 
 def seconds(words: list[str]) -> str:
@@ -81,10 +87,33 @@ def rates() -> None:
             print(f"| {model} | {name} | {best.replica_rate:g} | {counts} |", flush=True)
 
 
+def recorded_table() -> Iterator[str]:
+    lab, goal = Lab("recorded", gpu="h100"), Goal(ttft_ms=500, tpot_ms=50)
+    yield "| Model | Planned rate | Sent | p99 TTFT (ms) | p99 TPOT (ms) | Holds the goal |"
+    yield "|---|--:|--:|--:|--:|---|"
+    for server, load in RECORDED.items():
+        found = plan(server, load, goal, gpu="h100")
+        assert isinstance(found, FleetPlan)
+        best = found.options[0]
+        for fraction in (0.9, 1.2):
+            [run] = lab.sweep(best.server, best.replica_load(fraction), repeats=1)
+            if run.provenance.origin != "recorded":
+                sys.exit(f"The plan for {server.model} has changed. Record {run.load!r}.")
+            real, ours = run.summary(), simulate(best.server, run.load).summary()
+            tails = " | ".join(f"{real[key]:,.0f} ({ours[key]:,.0f})" for key in TAILS)
+            verdict = "Yes" if found.holds(run) else "No"
+            sent = f"{best.replica_rate:g} | {fraction:.0%}"
+            yield f"| {server.model} | {sent} | {tails} | {verdict} |"
+
+
+def recorded() -> None:
+    print(*recorded_table(), sep="\n")
+
+
 def main() -> None:
-    parts = {"speed": speed, "rates": rates}
+    parts = {"speed": speed, "rates": rates, "recorded": recorded}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="speed, rates, or by default both")
+    parser.add_argument("parts", nargs="*", help="speed, rates or recorded; by default all")
     for name in parser.parse_args().parts or parts:
         parts[name]()
 

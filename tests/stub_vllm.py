@@ -13,6 +13,7 @@ from pathlib import Path
 
 VERSION = os.environ.get("STUB_VERSION", "0.9.2")
 MODE = os.environ.get("STUB_MODE", "")
+REFUSES_TO_RENDER = VERSION == "0.36.0" and "--enable-scale-out" not in sys.argv
 STUBBORN = (
     "import signal,time; signal.signal(15, signal.SIG_IGN); print(flush=True); time.sleep(600)"
 )
@@ -49,6 +50,8 @@ def stand_in():
         async def _route(self, request):
             if request.path == "/health":
                 return web.Response()
+            if request.path.endswith("/render") and REFUSES_TO_RENDER:
+                return web.Response(status=403)
             if request.path == "/tokenize" and self.is_cold:
                 self.is_cold = False
                 return web.Response(status=503)
@@ -63,6 +66,8 @@ def stand_in():
             if "--kv-offloading-size" in sys.argv:
                 page += f"vllm:external_prefix_cache_queries_total {lacked}\n"
                 page += f"vllm:external_prefix_cache_hits_total {lacked / 4}\n"
+                page += f"vllm:kv_offload_load_bytes_total {lacked * 30_000}\n"
+                page += f"vllm:kv_offload_load_time_total {lacked / 1e6}\n"
             return page
 
     return Vllm

@@ -2,6 +2,7 @@
 
 import json
 import random
+import runpy
 from functools import cache
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 from tunelab import Goal, Load, Mix, Server, TunelabError, plan, plot, simulate, tune, workload
 from tunelab.cli import app
 from tunelab.cli.plan_summaries import plan_as_text
+from tunelab.paths import DATA
 from tunelab.specs.trace import Arrival, Trace
 from tunelab.specs.values import non_default
 from tunelab.tuner import capacity, fleet_search
@@ -206,9 +208,16 @@ def test_conversations_and_mixes_are_planned(short_runs):
     agent = workload("AgentQnA").smaller(8)
     [best] = plan(HELD, agent.load.replace(rate=1000), agent.goal).options
     assert best.router == "prefix" and best.replica_load().turns == agent.load.turns
+    assert any("--enable-scale-out" in warning for warning in best.warnings)
     mix = Mix(short=Load(100, 8, rate=30), long=Load(2000, 8, rate=10))
     parts = dict(plan(HELD, mix, GOAL).options[0].replica_load().parts)
     assert parts["short"].rate == pytest.approx(3 * parts["long"].rate)
+
+
+def test_real_replicas_hold_just_below_their_planned_rate_and_miss_above_it():
+    table = list(runpy.run_path(DATA.parent / "benchmarks/planner.py")["recorded_table"]())
+    assert [row.split()[-2] for row in table[2:]] == 2 * ["Yes", "No"]
+    assert "\n".join(table) in (DATA.parent / "docs/planning.md").read_text()
 
 
 def test_tune_says_when_fewer_gpus_would_do():

@@ -13,9 +13,9 @@ from tunelab.lab.recordings import Recordings
 from tunelab.missions import measured, mission_files
 from tunelab.missions.grading import standard_of
 from tunelab.missions.mission_files import read_mission, shipped
-from tunelab.paths import DATA
 
 RECORDABLE = [name for name in shipped() if read_mission(name).recordable]
+RECORDED = ("storefront", "help-desk")
 # The stub, with vLLM's periodic line twenty times a second.
 TALKING_STUB = f"""#!{sys.executable}
 import itertools, runpy, sys, threading, time
@@ -99,9 +99,10 @@ def test_a_live_try_is_measured_where_it_can_be(desk):
 
 @pytest.mark.parametrize("name", RECORDABLE)
 def test_a_shipped_recording_tells_the_same_story_as_the_goal(name):
-    if not any(DATA.glob("recordings/**/transcript-*")):
-        pytest.skip("no mission has been recorded")
     situation = read_mission(name)
+    if name not in RECORDED:
+        assert not measured.recorded(situation, situation.running)
+        pytest.skip("it has not been recorded")
     standard = standard_of(situation)
     assert standard.missed(measured.recorded(situation, situation.running))
     assert not standard.missed(measured.recorded(situation, situation.answer))

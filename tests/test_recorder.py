@@ -96,7 +96,8 @@ def test_one_folder_holds_one_cpu(stub, tmp_path):
 def test_the_course_has_no_stray_recording():
     """Each is a lesson's or a claim's, fits or tests the simulator, or was released."""
     wanted = {SHIPPED.find(e) for sweep in asked_by([]) for e in SHIPPED.on_one_gpu(sweep)}
-    wanted |= {path for listing in CALIBRATION.glob("*/*.txt") for path in named_in(listing)}
+    listings = [*CALIBRATION.glob("*/*.txt"), DATA.parent / "benchmarks/hit_rate_runs.txt"]
+    wanted |= {path for listing in listings for path in named_in(listing)}
     wanted |= RECORDINGS.keys()
     shelves = {path.parent for path in wanted if path}
     for path in SHIPPED.files():

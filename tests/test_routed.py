@@ -84,12 +84,13 @@ def test_a_start_that_fails_leaves_no_process(mode, words, stub, tmp_path):
     assert stub.pids() and alive(stub.pids()) == []
 
 
-def test_an_offloading_server_records_its_external_hit_rate(stub, tmp_path, monkeypatch):
+def test_an_offloading_server_records_its_hits_and_copy_rate(stub, tmp_path, monkeypatch):
     stub.set(version="0.36.0")
     server = Server("qwen2.5-0.5b", kv_offloading_size=4)
     run = recorded(server, Load(64, 2, prefix_tokens=32, requests=4), tmp_path, monkeypatch)
     assert run.summary()["prefix_cache_hit_rate"] == 0.5
     assert run.summary()["external_prefix_cache_hit_rate"] == 0.25
+    assert run.summary()["kv_offload_load_gb_s"] == pytest.approx(30)
 
 
 def test_the_external_counters_have_vllms_names(samples):
@@ -120,6 +121,15 @@ def test_routing_by_prefix_recovers_the_hits_that_round_robin_loses(stub, tmp_pa
     notes = " ".join(runs["prefix"].provenance.adaptations)
     assert f"vllm-router {router.VERSION} --policy cache_aware" in notes and "shared a GPU" in notes
     assert len(stub.starts()) == 4 and alive(stub.pids()) == []
+
+
+@pytest.mark.live
+def test_a_current_release_is_started_so_that_the_router_can_read_its_prompts(stub):
+    stub.set(version="0.36.0")
+    with Lab("live", vllm_version="path") as lab:
+        (run,) = lab.sweep(PAIR, CHAT.replace(requests=8), repeats=1)
+    assert run.summary()["prefix_cache_hit_rate"] > 0.5
+    assert "--enable-scale-out" in run.provenance.command
 
 
 @pytest.mark.live

@@ -1,7 +1,12 @@
+TTFTS = ("median_ttft_ms", "p95_ttft_ms")
+
+
 def conclusions(says, near, lesson):
     one_replica(says, near, lesson)
     the_fleet(says, near, lesson)
-    hits(says, near, lesson)
+    the_trial(says, lesson)
+    caches(says, near, lesson)
+    routers(says, near, lesson)
     splits(says, lesson)
 
 
@@ -38,17 +43,46 @@ def the_fleet(says, near, lesson):
     says("gets 40 requests a second, which is over its limit", lesson.limit < 40)
 
 
-def hits(says, near, lesson):
-    percent = lesson.medians.round()
-    says("The large cache gets that, and a little more", 60 < percent["large cache"] < 63)
-    says("The small one gets 5%", percent["small cache"] == 5)
-    ttft = lesson.by_cache.summary("median_ttft_ms").median_ttft_ms
-    says("over twice as long", ttft["small cache"] > 2 * ttft["large cache"])
-    small, large = (each.num_gpu_blocks_override * each.block_size for each in lesson.caches)
-    says("it explains both rows", small < lesson.needed < large)
-    says("from 62% to 40%", percent[["large cache", "two large, round-robin"]].tolist() == [62, 40])
-    says("It gets all 62% back", percent["two large, by prefix"] == 62)
-    says("up to 12 times quicker", near(lesson.token_s / lesson.copy_s, 12))
+def the_trial(says, lesson):
+    planned, (below, above) = lesson.fleets.replica_rate["h100"], lesson.tested.itertuples()
+    shares = [round(rate / planned, 3) for rate in lesson.rates]
+    says("At 120% of its planned rate", shares == [0.9, 1.2])
+    says("It still finishes 34 requests a second", round(above.request_throughput) == 34)
+    says("its p99 TPOT is over twice the goal", above.p99_tpot_ms > 2 * lesson.goal.tpot_ms)
+    verdicts = lesson.tested["holds the goal"].tolist()
+    says("At 90% it holds the goal", verdicts == [True, False] and below.origin == "recorded")
+
+
+def caches(says, near, lesson):
+    percent = lesson.on_gpu.round()
+    small, whole, offloading = lesson.compared.itertuples()
+    says("The whole card gets that", percent["whole card"] == 60)
+    says("The small cache gets 14%", percent["small cache"] == 14)
+    says("over four times as long", 4 < small.p95_ttft_ms / whole.p95_ttft_ms < 5)
+    held = lesson.held
+    says("it explains both rows", held["small cache"] < lesson.needed < held["whole card"])
+    says("short by only about a fifth", near(held["small cache"] / lesson.needed, 0.8))
+    says("over seven times quicker", 7 < lesson.token_s / lesson.copy_s < 8)
+    says("falls to about a third", near(offloading.p95_ttft_ms / small.p95_ttft_ms, 1 / 3))
+    says("The median gains little", 0.9 < offloading.median_ttft_ms / small.median_ttft_ms < 1)
+    slower = [getattr(offloading, key) > getattr(whole, key) for key in TTFTS]
+    says("neither matches the whole card", all(slower))
+    name = offloading.Index
+    says("The usual hit rate hardly moved", abs(percent[name] - percent["small cache"]) <= 1)
+    says("supplied 51% of the tokens", round(offloading.external_prefix_cache_hit_rate, 2) == 0.51)
+    says("58% of all tokens hits", round(lesson.on_gpu[name] + lesson.from_cpu[name]) == 58)
+
+
+def routers(says, near, lesson):
+    percent, held = lesson.on_gpu.round(), lesson.held["small cache"]
+    says("together hold more than the traffic needs", 2 * held > lesson.needed)
+    says("The hit rate is 31%", percent["two small, round-robin"] == 31)
+    says("then get all 60%", percent["two small, by prefix"] == 60)
+    tpot = lesson.runs.summary("median_tpot_ms").median_tpot_ms
+    doubled = near(tpot["two small, by prefix"] / tpot["whole card"], 2, 0.1)
+    says("roughly doubled their TPOT", doubled)
+    machines = {(run.provenance.origin, run.provenance.machine) for run in lesson.runs}
+    says("recorded on one H100", len(machines) == 1 and machines.pop()[0] == "recorded")
 
 
 def splits(says, lesson):

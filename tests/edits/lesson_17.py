@@ -11,8 +11,12 @@ def of_a_goal_out_of_reach(lesson):
     assert "No fleet of h100 reaches a TPOT of 1 ms" in lesson.printed
 
 
-def of_one_repeat_and_an_overload(lesson):
-    assert len(lesson.hits) == 4 and lesson.p99_wait[1.1] > 100 * lesson.p99_wait[0.5]
+def of_an_overload_and_a_longer_pause(lesson):
+    assert lesson.p99_wait[1.1] > 100 * lesson.p99_wait[0.5]
+    assert lesson.tested["holds the goal"].tolist() == [True, False, False]
+    assert {run.provenance.origin for run in lesson.runs} == {"simulated"}
+    assert "Copy:" not in lesson.printed  # no server counted it
+    assert lesson.on_gpu["two small, by prefix"] < 50 < lesson.on_gpu["whole card"]
 
 
 EDITS = [
@@ -26,14 +30,18 @@ EDITS = [
         of_long_replies,
     ),
     Edit(
-        "one repeat, and more traffic than the limit",
-        {"REPEATS = 3": "REPEATS = 1", "[0.5, 0.7, 0.8, 0.9, 0.95]": "[0.5, 1.1]"},
-        of_one_repeat_and_an_overload,
+        "more traffic than the limit, and users who think for longer",
+        {
+            "[0.5, 0.7, 0.8, 0.9, 0.95]": "[0.5, 1.1]",
+            "[25.65, 34.2]": "[25.65, 34.2, 45]",
+            "think_time=2": "think_time=10",
+        },
+        of_an_overload_and_a_longer_pause,
     ),
     Edit(
         "a goal of one's own that is out of reach",
         {"Goal(ttft_ms=1000, tpot_ms=50)": "Goal(tpot_ms=1)"},
         of_a_goal_out_of_reach,
     ),
-    Edit("a shorter pause", {"think_time=12": "think_time=2"}, refused='target "live"'),
+    Edit("more repeats", {"REPEATS = 1": "REPEATS = 3"}, refused="Use repeats=1"),
 ]

@@ -142,7 +142,7 @@ class RoutedServing(Served):
         if not decisions or unread > allowed:
             raise EngineError(
                 f"vllm-router did not route this run by prefix. That takes its version {VERSION}, "
-                f"and replicas that answer /tokenize. Its log: {self.log}"
+                f"and replicas that answer /render or /tokenize. Its log: {self.log}"
             )
 
     def probe(self, kill_after: float | None) -> Probe:

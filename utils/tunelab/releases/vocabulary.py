@@ -42,7 +42,7 @@ HARMLESS = _flags(
     allow-credentials allowed-origins allowed-methods allowed-headers allowed-local-media-path
     allowed-media-domains disable-fastapi-docs enable-offline-docs enable-request-id-headers
     enable-prompt-tokens-details enable-force-include-usage enable-server-load-tracking
-    enable-tokenizer-info-endpoint return-tokens-as-token-ids use-v2-block-manager
+    enable-tokenizer-info-endpoint enable-scale-out return-tokens-as-token-ids use-v2-block-manager
     disable-log-requests enable-log-requests enable-log-outputs disable-log-stats max-log-len
     log-level log-config-file log-error-stack uvicorn-log-level disable-uvicorn-access-log
     disable-access-log-for-endpoints show-hidden-metrics-for-version"""

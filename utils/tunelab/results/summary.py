@@ -68,6 +68,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "achieved_rate": (len(requests) - 1) / sending if sending else None,
         "prefix_cache_hit_rate": hits / queries if queries and hits is not None else None,
         "external_prefix_cache_hit_rate": _external_hit_rate(run.metrics),
+        "kv_offload_load_gb_s": _offload_rate(run.metrics),
         "preemptions": growth(run.metrics, "preemptions"),
         "valid_share": run.valid_share,
         "failures": dict(Counter(filter(None, requests.failure.tolist())).most_common()),
@@ -84,6 +85,12 @@ def _external_hit_rate(metrics: pd.DataFrame) -> float | None:
         queries, local = (growth(metrics, f"prefix_cache_{name}") for name in ("queries", "hits"))
         asked = (queries or 0) - (local or 0)
     return hits / asked if asked and hits is not None else None
+
+
+def _offload_rate(metrics: pd.DataFrame) -> float | None:
+    """While blocks were being copied from CPU memory, by the server's own clock."""
+    size, seconds = (growth(metrics, f"kv_offload_load_{name}") for name in ("bytes", "time"))
+    return size / seconds / 1e9 if size and seconds else None
 
 
 def spread(values: Any, *, ours: bool = False) -> dict[str, float | None]:

@@ -1,7 +1,6 @@
 """KV blocks that are held outside an engine's GPUs, and the time that it takes to fetch them.
 
-vLLM reaches both CPU memory and another engine through what it calls a KV connector. No rate here
-is measured: each is a link's nominal speed, less an assumed share.
+vLLM reaches both CPU memory and another engine through what it calls a KV connector.
 """
 
 from tunelab import memory
@@ -10,20 +9,21 @@ from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.request import Request
 from tunelab.specs.gpus import AMPERE, HOPPER, GpuModel
 
-LINK_SHARE = 0.8  # of a link's nominal speed that a large copy gets
+PCIE_SHARE = 0.66  # of its nominal speed, as recorded on an H100 and assumed for other cards
+NETWORK_SHARE = 0.8  # assumed
 NETWORK_GB_S = 50  # one 400 Gb/s adapter for each GPU
 
 
 def host_gb_s(gpu: GpuModel) -> float:
     """From CPU memory to one GPU, over 16 lanes of the PCIe of its generation: 5.0, 4.0 or 3.0."""
     if gpu.capability >= HOPPER:
-        return LINK_SHARE * 64
-    return LINK_SHARE * (32 if gpu.capability >= AMPERE else 16)
+        return PCIE_SHARE * 64
+    return PCIE_SHARE * (32 if gpu.capability >= AMPERE else 16)
 
 
 def network_gb_s(gpu: GpuModel) -> float:
     """From one engine's GPU to another's, which may be in another machine."""
-    return LINK_SHARE * min(NETWORK_GB_S, gpu.link_gb_s)
+    return NETWORK_SHARE * min(NETWORK_GB_S, gpu.link_gb_s)
 
 
 class Connector:

@@ -27,7 +27,7 @@ def gpu_folders() -> list[Path]:
 
 
 def named_in(listing: Path) -> list[Path]:
-    """The recordings of a folder's fit.txt or held-out.txt."""
+    """The recordings of a list such as fit.txt or held-out.txt."""
     lines = listing.read_text(encoding="utf-8").splitlines()
     return [DATA.parent / line for line in lines if not line.startswith("#")]
 

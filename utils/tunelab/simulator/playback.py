@@ -80,7 +80,7 @@ def _on_transfers(config: Deployment, totals: Sample) -> Iterator[str]:
     if config.server.kv_offloading_size:
         share = totals.external_prefix_cache_hits / totals.prefix_cache_queries
         yield (
-            f"{share:.0%} of the prompts' tokens came from CPU memory, at an assumed "
+            f"{share:.0%} of the prompts' tokens came from CPU memory, simulated at "
             f"{host_gb_s(config.gpu):.0f} GB/s for each GPU. As in vLLM, the prefix cache's hit "
             "rate leaves them out."
         )

@@ -66,7 +66,10 @@ def _beyond_calibration(config: Deployment) -> Iterator[str]:
     """What no fitted constant bears on, so that `tunelab calibrate` would not help."""
     server = config.server
     if server.kv_offloading_size:
-        yield "The simulator is not calibrated for KV offloading, so its error here is unknown."
+        yield (
+            "The simulator is not calibrated for KV offloading. docs/fleets.md gives its error "
+            "on the few runs that we recorded."
+        )
     if server.prefill_replicas:
         yield (
             "The simulator is not calibrated for disaggregated prefill and decode. docs/fleets.md "

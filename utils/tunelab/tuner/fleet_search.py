@@ -195,13 +195,19 @@ class FleetSearch:
             )
         if working.ramps < RAMPS:
             warnings.append("The trace is too short to show steady state. Give a longer one.")
+        router = traffic.router if replicas > 1 else None
+        if router == "prefix" and self._release.traits.renders_only_with_scale_out:
+            warnings.append(
+                "Behind vllm-router, add --enable-scale-out to each replica. Without it, the "
+                "router silently routes by load, and not by prefix."
+            )
         return Fleet(
             gpu=candidate.gpu,
             gpus=copies * candidate.gpus,
             replicas=replicas,
             prefill_replicas=copies * (server.prefill_replicas or 0),
             split=_split(server, copies),
-            router=traffic.router if replicas > 1 else None,
+            router=router,
             command=server.command(self._release.version),
             kv_cache_tokens=candidate.config.kv_cache_tokens,
             met=working.met(self._goal),
