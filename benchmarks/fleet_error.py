@@ -206,7 +206,7 @@ def main() -> None:
         print(table)
         if asked.write:
             heading = re.escape(lines[0].split(" | ")[0])
-            text = re.sub(rf"{heading} \|.*\n(\|.*\n)*", table, PAGE.read_text("utf-8"))
+            text = re.sub(rf"(?m)^{heading} \|.*\n(\|.*\n)*", table, PAGE.read_text("utf-8"))
             PAGE.write_text(text, encoding="utf-8")
 
 

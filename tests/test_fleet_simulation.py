@@ -1,5 +1,6 @@
 """Conversations, replicas and their routers, offloading and disaggregation, as simulated."""
 
+import runpy
 import subprocess
 import sys
 
@@ -9,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tunelab import Load, Mix, Runs, Server, TunelabError, read_runs, simulate, simulate_steps
+from tunelab.paths import DATA
 from tunelab.simulator import connectors
 from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.instance import Instance
+from tunelab.simulator.known_error import named_in
 from tunelab.simulator.playback import playback_of
 from tunelab.simulator.request import Request
 from tunelab.simulator.routers import CacheAware, DataParallel
@@ -331,3 +334,10 @@ print([len(call.token_times) for call in playback.calls], playback.samples[-1].g
 def test_the_core_runs_without_numpy_and_pandas():
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TABLES], text=True)
     assert printed == "[5, 5, 5, 5, 5, 5] 30\n"
+
+
+def test_the_docs_give_the_error_on_recorded_conversations():
+    benchmark = runpy.run_path(DATA.parent / "benchmarks/fleet_error.py")
+    conversations = [read_runs(path) for path in named_in(benchmark["CONVERSATIONS"])]
+    for table in ("hit_rate_table", "offloading_table"):
+        assert "\n".join(benchmark[table](conversations)) in benchmark["PAGE"].read_text()

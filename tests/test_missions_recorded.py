@@ -97,6 +97,15 @@ def test_a_live_try_is_measured_where_it_can_be(desk):
     assert "which this machine lacks" in " ".join(report.split()) and "[simulated: " in report
 
 
+def test_a_real_log_says_that_its_hit_rate_remembers_earlier_traffic():
+    mission = Mission("help-desk")
+    assert "hit rate: 44.3%" in mission.log() and "earlier traffic" in " ".join(
+        mission.log().split()
+    )
+    assert "vllm:prefix_cache_hits_total 0 " in " ".join(mission.metrics().split())
+    assert "earlier" not in mission.client()
+
+
 @pytest.mark.parametrize("name", RECORDABLE)
 def test_a_shipped_recording_tells_the_same_story_as_the_goal(name):
     situation = read_mission(name)

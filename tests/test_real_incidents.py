@@ -3,6 +3,10 @@
 import pytest
 
 from tunelab import incident
+from tunelab.lab.recordings import Recordings
+from tunelab.missions.measured import experiment_of
+from tunelab.missions.mission_files import read_mission
+from tunelab.paths import recordings_dir
 from tunelab.triage.examination import examine
 from tunelab.triage.identity import Given
 from tunelab.triage.sources import read_sources
@@ -30,6 +34,21 @@ def test_the_log_and_one_scrape_name_the_true_cause_and_no_other(name, gpu, caus
     found = examined(name, gpu if card_is_given else None)
     assert [finding.cause for finding in found.findings] == causes
     assert any("since the server started" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("name", ["storefront", "help-desk"])
+def test_two_scrapes_name_a_recorded_missions_cause_until_it_is_mended(name, tmp_path):
+    def causes(change):
+        kept = Recordings(recordings_dir()).transcript(experiment_of(situation, change))
+        files = {"log": "\n".join(kept.log), "a": kept.scrape_before, "b": kept.scrape_after}
+        for file, text in files.items():
+            (tmp_path / file).write_text(text, encoding="utf-8")
+        found = examine(read_sources([str(tmp_path / file) for file in files], 0), Given())
+        return [finding.cause for finding in found.findings]
+
+    situation = read_mission(name)
+    assert causes(situation.running)[0] == situation.causes[0]
+    assert causes(situation.answer) == []
 
 
 def test_a_remedy_lists_its_lessons():

@@ -20,23 +20,19 @@ from tunelab.simulator.calibration import card_for
 from tunelab.specs.load import parts_of
 
 _GAUGES = ["time_s", "running", "waiting", "kv_cache_usage"]
-_HIT_RATE_NOTE = (
-    "The log's hit rate is over the last 1,000 requests, which may include earlier traffic. The "
-    "counters in .metrics() are for this traffic alone."
-)
 
 
 def sweeps() -> list[list[Measurement]]:
     """For `tunelab record`: the opening and the good answer of each recordable mission."""
     situations = [each for each in map(read_mission, shipped()) if each.recordable]
-    asked = [_experiment(s, change) for s in situations for change in (s.running, s.answer)]
+    asked = [experiment_of(s, change) for s in situations for change in (s.running, s.answer)]
     # A server's log remembers its hits, so the traffic that must show few goes first.
     asked.sort(key=lambda each: max(part.prefix_tokens for part in parts_of(each.load).values()))
     return [[each] for each in asked]
 
 
 def recorded(situation: Situation, change: Change) -> Evidence | None:
-    recordings, experiment = Recordings(recordings_dir()), _experiment(situation, change)
+    recordings, experiment = Recordings(recordings_dir()), experiment_of(situation, change)
     if not recordings.has(experiment):
         return None
     return _evidence(recordings.runs(experiment)[0], recordings.transcript(experiment))
@@ -46,7 +42,7 @@ def live(situation: Situation, change: Change) -> Evidence:
     """A try that this machine cannot stand for is simulated, with the reason."""
     from tunelab.lab.host import local_host  # it needs Linux
 
-    experiment = _experiment(situation, change)
+    experiment = experiment_of(situation, change)
     server = experiment.server.replace(load_format="dummy")  # so nothing is downloaded
     try:
         if server.replicas or server.speculative_config:
@@ -69,7 +65,7 @@ def live(situation: Situation, change: Change) -> Evidence:
     return _evidence(run, transcript)
 
 
-def _experiment(situation: Situation, change: Change) -> Measurement:
+def experiment_of(situation: Situation, change: Change) -> Measurement:
     card = card_for(situation.gpu).name
     return Measurement(server_of(change), situation.load(change), transcript=True, gpu=card)
 
@@ -78,9 +74,6 @@ def _evidence(run: Run, transcript: Transcript) -> Evidence:
     rows = run.table[["part", "planned_s", "chunk_s", "output_tokens"]].itertuples(index=False)
     replies = (Reply(part, asked, times.tolist(), tokens) for part, asked, times, tokens in rows)
     before, after = _counters(transcript.scrape_before), _counters(transcript.scrape_after)
-    notes = list(run.notes)
-    if before["request_success_total"]:
-        notes.append(_HIT_RATE_NOTE)
     return Evidence(
         origin=run.provenance.origin,
         caption=str(run.provenance),
@@ -88,7 +81,7 @@ def _evidence(run: Run, transcript: Transcript) -> Evidence:
         gauges=run.metrics.reindex(columns=_GAUGES).dropna().to_numpy().tolist(),
         counters={name: value - before[name] for name, value in after.items()},
         timings=timings_of(replies),
-        notes=notes,
+        notes=list(run.notes),
     )
 
 

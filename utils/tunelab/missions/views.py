@@ -16,6 +16,10 @@ _TELLING = re.compile(
     "|Avg prompt throughput|SpecDecoding"
 )
 _LONGEST_LINE = 420  # characters; the engine's whole configuration takes thousands
+_HIT_RATE_NOTE = (
+    "A log's hit rate is over the last 1,000 requests, so it may remember earlier traffic. The "
+    "counters in .metrics() are for this traffic alone."
+)
 _ROWS = 10  # of gauges
 
 
@@ -28,7 +32,7 @@ def log_view(title: str, tried: Try, *, whole: bool) -> Page:
         for line in filter(_TELLING.search, evidence.log)
     ]
     more = f"These are {len(lines)} of {len(evidence.log)} lines. whole=True shows them all."
-    return _view(f"The server's log, {title}", tried, "\n".join(lines), more)
+    return _view(f"The server's log, {title}", tried, "\n".join(lines), more, prose(_HIT_RATE_NOTE))
 
 
 def metrics_view(title: str, tried: Try) -> Page:

@@ -33,8 +33,10 @@ class Traits:
 
     sampler_bytes: float  # of V1's working memory for each logit, from start-up logs
     samples_with_flashinfer_if_there: bool  # and `sampler_bytes` assumes that it is
+    resident_sampler_bytes: float  # held all the time for each logit, mostly for penalties
     runtime_gib: float  # that it takes outside PyTorch
-    hopper_all_reduce_gib: float  # and more with tensor parallelism, from an H100 on
+    hopper_runtime_gib: float  # and more from an H100 on
+    hopper_all_reduce_gib: float  # and more still with tensor parallelism
     times_kernels_when_compiling: bool  # which takes memory while the peak is being noted
     follows_checkpoint_kv_dtype: bool  # a ModelOpt checkpoint can choose an fp8 KV cache
     counts_cudagraphs: bool  # their memory is set aside before the cache is sized

@@ -33,10 +33,11 @@ def named_in(listing: Path) -> list[Path]:
 
 
 def held_out() -> pd.DataFrame:
-    """One row per server and load. Each metric is recorded, simulated, and an error in percent."""
+    """One row per plain dense server and load: each metric recorded, simulated, and its error."""
     import pandas as pd  # the simulator's core does without it
 
-    return with_errors(pd.read_csv(_errors_file(DEFAULT_GPU)))
+    table = pd.read_csv(_errors_file(DEFAULT_GPU))
+    return with_errors(table[table.kinds == PLAIN].reset_index(drop=True))
 
 
 def _errors_file(gpu: str) -> Path:

@@ -48,10 +48,11 @@ class WorkingMemory:
 def working_memory(config: Deployment) -> WorkingMemory:
     shape, budget = config.shape, config.max_num_batched_tokens
     vocabulary = shape.vocab_size * config.server.tensor_parallel_size  # logits are gathered
+    logits = config.max_num_seqs * vocabulary
     return WorkingMemory(
-        resident=_resident_gib(config) * GIB,
+        resident=_resident_gib(config) * GIB + logits * config.traits.resident_sampler_bytes,
         step=budget * 2 * max(map(_values_per_token, shape.layers)),
-        sampling=config.max_num_seqs * vocabulary * _sampler_bytes(config),
+        sampling=logits * _sampler_bytes(config),
         compiling=_compiling_bytes(config),
     )
 
@@ -71,7 +72,7 @@ def _sampler_bytes(config: Deployment) -> float:
 
 def _resident_gib(config: Deployment) -> float:
     traits, hopper = config.traits, config.gpu.capability >= HOPPER
-    size = traits.runtime_gib
+    size = traits.runtime_gib + (traits.hopper_runtime_gib if hopper else 0)
     if config.server.tensor_parallel_size > 1:
         size += traits.hopper_all_reduce_gib if hopper else _ALL_REDUCE_GIB
     if traits.counts_cudagraphs and config.cudagraph_mode != "NONE":
