@@ -58,8 +58,10 @@ def _panel(ax: Axes) -> str:
 def _contents(ax: Axes) -> Iterator[str]:
     for bars in (each for each in ax.containers if isinstance(each, BarContainer)):
         if bars.orientation == "horizontal" and len(bars) == len(names := ax.get_yticklabels()):
+            label = str(bars.get_label())
+            series = "" if label.startswith("_") else f" ({label})"  # matplotlib's own begin so
             yield from (
-                f"{name.get_text()}: {short_number(bar.get_width())}"
+                f"{name.get_text()}{series}: {short_number(bar.get_width())}"
                 for name, bar in zip(names, bars, strict=True)
             )
     for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
