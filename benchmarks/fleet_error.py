@@ -173,7 +173,7 @@ def disaggregated_table(path: Path) -> list[str]:
     rows = pd.read_csv(path).query("mode == 'disagg' and prefill_attention_dp_size == 1")
     rows = rows.sort_values(["model_path", "decode_tp_size", "isl", "decode_batch_size"])
     lines = [
-        "| Disaggregated run | Prefill + decode GPUs | Prompt | Users "
+        "| Disaggregated run | Prefill + decode (replicas x GPUs) | Prompt | Users "
         "| Published TPOT (ms) | Error | Published TTFT (ms) | Error |",
         "|---|---|--:|--:|--:|--:|--:|--:|",
     ]

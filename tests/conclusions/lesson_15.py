@@ -30,12 +30,13 @@ def experts(says, near, lesson):
 def routing(says, near, lesson):
     steps = (lesson.routed + lesson.fewest).summary("median_itl_ms").median_itl_ms.unstack(0)
     saved = steps["Evenly, at random"] - steps["Routed by random weights"]
-    says("Their steps are under 1 ms shorter", saved.between(0, 1).all())
+    says("steps are under 1 ms shorter", saved.between(0, 1).all())
     says("One user saves 0.4 ms", round(saved[1], 1) == 0.4)
     apart = steps["Evenly, at random"][32] / steps["Always the same 8"][32]
     says("the two bounds are a factor of 3 apart", round(apart) == 3)
     dense, *mixtures = lesson.prompt_table.median_ttft_ms
-    says("It saves under a tenth", all(0.9 * dense < each < dense for each in mixtures))
+    saves = [round(100 * (1 - each / dense)) for each in mixtures]
+    says("It saves under 1% with even routing, and 8% when", saves == [0, 8])
 
 
 def caches(says, near, lesson):

@@ -1,3 +1,5 @@
+from tunelab.specs.gpus import find_gpu
+
 TTFTS = ("median_ttft_ms", "p95_ttft_ms")
 
 
@@ -24,7 +26,7 @@ def one_replica(says, near, lesson):
     medians_meet = last.median_ttft_ms < goal.ttft_ms and last.median_tpot_ms < goal.tpot_ms
     says("Both tails turn upwards, while the medians still look calm", tails_miss and medians_meet)
     tpot_breaks = tails.p99_tpot_ms[70] < goal.tpot_ms < tails.p99_tpot_ms[80]
-    says("breaks first, between 70% and 80%", tpot_breaks and tails.p99_ttft_ms[80] < goal.ttft_ms)
+    says("first, between 70% and 80%", tpot_breaks and tails.p99_ttft_ms[80] < goal.ttft_ms)
 
 
 def the_fleet(says, near, lesson):
@@ -36,9 +38,12 @@ def the_fleet(says, near, lesson):
         "We need 1.4 of them, and must buy 2", near(40 / h100.replica_rate, 1.4) and h100.gpus == 2
     )
     says("The L40S fleet has under a tenth", 1 < l40s.gpus * l40s.replica_rate / 40 < 1.1)
-    assumed = next(each for each in lesson.found.options if each.gpu == "l40s")
+    h100_plan, assumed = sorted(lesson.found.options, key=lambda each: each.gpu)
+    peaks = [find_gpu(name).bf16_tflops for name in ("l40s", "h100")]
+    says("362 TFLOPS, against 989", peaks == [362, 989])
+    says("the plan allows 13%", round(h100_plan.error, 2) == 0.13 and h100_plan.error_is_measured)
     says("servers that are 25% slower", assumed.error == 0.25 and not assumed.error_is_measured)
-    says("It then takes 9, which is over our budget", l40s.gpus_with_error == 9)
+    says("then takes 9, which is over our budget", l40s.gpus_with_error == 9)
     says("four times the rate", near(h100.replica_rate / l40s.replica_rate, 4))
     says("gets 40 requests a second, which is over its limit", lesson.limit < 40)
 
@@ -62,6 +67,8 @@ def caches(says, near, lesson):
     held = lesson.held
     says("it explains both rows", held["small cache"] < lesson.needed < held["whole card"])
     says("short by only about a fifth", near(held["small cache"] / lesson.needed, 0.8))
+    says("A token's KV is 128 KiB", lesson.token_bytes == 128 * 1024)
+    says("took 25 microseconds to compute", round(1e6 * lesson.token_s) == 25)
     says("over seven times quicker", 7 < lesson.token_s / lesson.copy_s < 8)
     says("falls to about a third", near(offloading.p95_ttft_ms / small.p95_ttft_ms, 1 / 3))
     says("The median gains little", 0.9 < offloading.median_ttft_ms / small.median_ttft_ms < 1)

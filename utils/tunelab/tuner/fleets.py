@@ -29,7 +29,7 @@ class Fleet:
     replicas: int
     prefill_replicas: int  # beside those, which then only decode
     split: str  # in words
-    router: str | None  # that the count assumes
+    router: str | None  # to put in front of the replicas
     command: str  # of one replica
     kv_cache_tokens: int
     met: float  # the share of requests in the goal, at the given traffic
