@@ -45,13 +45,10 @@ def recorded_workloads(recordings: list[Runs]) -> Iterator[dict[str, Any]]:
 
 
 def _errors(run: Run) -> dict[str, Any]:
-    about = run.provenance
-    assert run.server and run.load and about.settings and about.hardware
-    version = about.settings.vllm_version
-    ours = simulate(run.server, run.load, gpu=about.hardware, vllm_version=version).summary()
-    real = run.summary()
+    assert run.provenance.settings
+    real, ours = run.summary(), _simulated(run).summary()
     return {
-        "release": version,
+        "release": run.provenance.settings.vllm_version,
         "recorded": 100 * (real["prefix_cache_hit_rate"] or 0),
         "simulated": 100 * (ours["prefix_cache_hit_rate"] or 0),
         **{key: 100 * (ours[key] / real[key] - 1) for key in TIMES},
@@ -131,8 +128,9 @@ def offloading_table(conversations: list[Runs]) -> list[str]:
         "|--:|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for run, *_ in conversations:
-        real, ours = run.summary(), _simulated(run).summary()
+        real = run.summary()
         if rate := real["kv_offload_load_gb_s"]:
+            ours = _simulated(run).summary()
             keys = ("median_ttft_ms", "p95_ttft_ms", "median_tpot_ms")
             cells = " | ".join(
                 f"{real[key]:.1f} | {ours[key] / real[key] - 1:+.0%}" for key in keys

@@ -34,6 +34,12 @@ def recorded(server, load, folder, monkeypatch):
     return Lab("recorded").sweep(server, load, repeats=1)[0]
 
 
+def short_routed_run():
+    with Lab("live", vllm_version="path") as lab:
+        (run,) = lab.sweep(PAIR, CHAT.replace(requests=8), repeats=1)
+    return run
+
+
 def test_the_replicas_counters_are_added_up(standin):
     used, idle = standin(), standin()
     load = Load(64, 4, prefix_tokens=32, requests=8)
@@ -126,8 +132,7 @@ def test_routing_by_prefix_recovers_the_hits_that_round_robin_loses(stub, tmp_pa
 @pytest.mark.live
 def test_a_current_release_is_started_so_that_the_router_can_read_its_prompts(stub):
     stub.set(version="0.36.0")
-    with Lab("live", vllm_version="path") as lab:
-        (run,) = lab.sweep(PAIR, CHAT.replace(requests=8), repeats=1)
+    run = short_routed_run()
     assert run.summary()["prefix_cache_hit_rate"] > 0.5
     assert "--enable-scale-out" in run.provenance.command
 
@@ -152,12 +157,10 @@ def test_the_fleet_listens_on_loopback_and_a_replicas_death_is_noticed(stub):
 def test_a_run_that_the_router_could_not_route_by_prefix_is_refused(stub):
     stub.set(mode="no_tokenize")
     with pytest.raises(TunelabError, match="did not route this run by prefix"):
-        Lab("live", vllm_version="path").sweep(PAIR, CHAT.replace(requests=8), repeats=1)
+        short_routed_run()
 
 
 @pytest.mark.live
 def test_a_short_run_stands_if_only_its_first_prompt_was_routed_by_load(stub):
     stub.set(mode="cold_tokenizer")
-    with Lab("live", vllm_version="path") as lab:
-        (run,) = lab.sweep(PAIR, CHAT.replace(requests=8), repeats=1)
-    assert run.summary()["prefix_cache_hit_rate"] > 0.5
+    assert short_routed_run().summary()["prefix_cache_hit_rate"] > 0.5

@@ -37,6 +37,7 @@ def routing(says, near, lesson):
     dense, *mixtures = lesson.prompt_table.median_ttft_ms
     saves = [round(100 * (1 - each / dense)) for each in mixtures]
     says("It saves under 1% with even routing, and 8% when", saves == [0, 8])
+    says("It saves under 1%", all(each < dense for each in mixtures))
 
 
 def caches(says, near, lesson):

@@ -53,7 +53,7 @@ class Serving(Served):
         arguments = commands.arguments(server, engine.release)
         if engine.release.traits.logs_requests and not server.offline:
             arguments.append("--disable-log-requests")  # printing prompts slows the API process
-        if server.router == "prefix" and engine.release.traits.renders_only_with_scale_out:
+        if server.router == "prefix" and not engine.release.lacking(["--enable-scale-out"]):
             arguments.append("--enable-scale-out")  # or the router is refused each prompt's tokens
         self._port = Port(port)
         arguments += self._port.flags

@@ -18,7 +18,6 @@ class Traits:
     v1_capability: float  # the least compute capability on which V1 runs
     v1_fp8_kv_capability: float  # and runs with an fp8 KV cache
     logs_requests: bool  # unless told not to
-    renders_only_with_scale_out: bool  # /render gives a router a prompt's tokens
 
     gpu_memory_utilization: float
     block_size: int

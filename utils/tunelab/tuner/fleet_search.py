@@ -196,7 +196,7 @@ class FleetSearch:
         if working.ramps < RAMPS:
             warnings.append("The trace is too short to show steady state. Give a longer one.")
         router = traffic.router if replicas > 1 else None
-        if router == "prefix" and self._release.traits.renders_only_with_scale_out:
+        if router == "prefix" and not self._release.lacking(["--enable-scale-out"]):
             warnings.append(
                 "Behind vllm-router, add --enable-scale-out to each replica. Without it, the "
                 "router silently routes by load, and not by prefix."
