@@ -17,8 +17,10 @@ import pandas as pd
 from tunelab import Load, Run, Runs, Server, read_runs, simulate
 from tunelab.course.workloads import all_workloads
 from tunelab.paths import DATA
+from tunelab.simulator.clients import Clients
 from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.known_error import named_in
+from tunelab.simulator.request import Request
 from tunelab.simulator.setups import prepare
 from tunelab.specs.gpus import DEFAULT_GPU, find_gpu
 
@@ -101,13 +103,21 @@ def _setup(run: Run) -> str:
     return f"{where} | {name} | {about.settings.kv_cache_tokens:,} | {prompt:,.0f}"
 
 
+def _seed(run: Run) -> int:
+    assert isinstance(run.load, Load)
+    return run.load.seed
+
+
+def _against(recorded: float, ours: float) -> str:
+    missed = f" (**over {HIT_RATE_TARGET}**)" if abs(ours - recorded) > HIT_RATE_TARGET else ""
+    return f"{ours:.1f}% | {ours - recorded:+.1f}{missed}"
+
+
 def _hit_rate_row(runs: Runs) -> str:
     recorded, ours = median(map(_hit_percent, runs)), _hit_percent(_simulated(runs[0]))
-    missed = f" (**over {HIT_RATE_TARGET}**)" if abs(ours - recorded) > HIT_RATE_TARGET else ""
     others = [_hit_percent(_simulated(runs[0], seed)) for seed in OTHER_SEEDS]
     return (
-        f"| {_setup(runs[0])} | {len(runs)} | {recorded:.1f}% | {ours:.1f}% "
-        f"| {ours - recorded:+.1f}{missed} "
+        f"| {_setup(runs[0])} | {len(runs)} | {recorded:.1f}% | {_against(recorded, ours)} "
         f"| {median(others):.0f}% ({min(others):.0f} to {max(others):.0f}) |"
     )
 
@@ -117,7 +127,48 @@ def hit_rate_table(conversations: list[Runs]) -> list[str]:
         "| Recorded on | Replicas | Cache of each | Mean prompt | Runs "
         "| Hit rate | Simulated | Error (points) | With other seeds |",
         "|---|---|--:|--:|--:|--:|--:|--:|--:|",
-        *sorted(map(_hit_rate_row, conversations)),
+        *sorted(_hit_rate_row(runs) for runs in conversations if _seed(runs[0]) == 0),
+    ]
+
+
+class Replayed(Clients):
+    """Each turn is sent when a recording sent it, whenever the reply before it ends."""
+
+    def __init__(self, run: Run, block_size: int) -> None:
+        assert run.load
+        super().__init__(run.load, block_size)
+        self._due = sorted((sent, index) for index, sent in enumerate(run.table.sent_s))
+
+    def receive(self, request: Request, ended: float) -> None:
+        pass
+
+
+def _replayed_hit_percent(run: Run) -> float:
+    assert run.server and run.load and run.provenance.hardware
+    setup = prepare(run.server, run.load, run.provenance.hardware, None)
+    cluster = Cluster(setup.config, setup.constants, run.load)
+    cluster.clients = Replayed(run, setup.config.cache.block_size)
+    cluster.run()
+    last = cluster.samples()[-1]
+    return 100 * last.prefix_cache_hits / last.prefix_cache_queries
+
+
+def round_robin_table(conversations: list[Runs]) -> list[str]:
+    rates = {
+        _seed(run): (_hit_percent(run), _hit_percent(_simulated(run)), _replayed_hit_percent(run))
+        for run, *_ in conversations
+        if run.server and run.server.router == "round_robin" and not run.provenance.on_cpu
+    }
+    rows = pd.DataFrame(rates).T.sort_index()
+    rows.loc["**Median of 1 to 3**"] = rows.loc[[1, 2, 3]].median()
+    return [
+        "| Round-robin's seed | Hit rate | Simulated | Error (points) "
+        "| Simulated at the recorded times | Error (points) |",
+        "|---|--:|--:|--:|--:|--:|",
+        *(
+            f"| {seed} | {real:.1f}% | {_against(real, ours)} | {_against(real, replayed)} |"
+            for seed, real, ours, replayed in rows.itertuples()
+        ),
     ]
 
 
@@ -198,7 +249,7 @@ def main() -> None:
     published = [disaggregated_table(asked.runs)] if asked.runs else []
     recordings = [read_runs(path) for path in sorted((DATA / "recordings").rglob("*.parquet"))]
     conversations = [read_runs(path) for path in named_in(CONVERSATIONS)]
-    paused = (hit_rate_table(conversations), offloading_table(conversations))
+    paused = [of(conversations) for of in (hit_rate_table, round_robin_table, offloading_table)]
     for lines in (workload_table(recordings), *paused, *published):
         table = "\n".join(lines) + "\n"
         print(table)

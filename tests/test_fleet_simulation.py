@@ -339,5 +339,5 @@ def test_the_core_runs_without_numpy_and_pandas():
 def test_the_docs_give_the_error_on_recorded_conversations():
     benchmark = runpy.run_path(DATA.parent / "benchmarks/fleet_error.py")
     conversations = [read_runs(path) for path in named_in(benchmark["CONVERSATIONS"])]
-    for table in ("hit_rate_table", "offloading_table"):
+    for table in ("hit_rate_table", "round_robin_table", "offloading_table"):
         assert "\n".join(benchmark[table](conversations)) in benchmark["PAGE"].read_text()
