@@ -15,7 +15,10 @@ from tunelab.missions.grading import standard_of
 from tunelab.missions.mission_files import read_mission, shipped
 
 RECORDABLE = [name for name in shipped() if read_mission(name).recordable]
-RECORDED = ("storefront", "help-desk")
+RECORDED = {
+    "running": ("homework-club", "storefront", "help-desk"),
+    "answer": ("storefront", "help-desk"),
+}
 # The stub, with vLLM's periodic line twenty times a second.
 TALKING_STUB = f"""#!{sys.executable}
 import itertools, runpy, sys, threading, time
@@ -99,19 +102,18 @@ def test_a_live_try_is_measured_where_it_can_be(desk):
 
 def test_a_real_log_says_that_its_hit_rate_remembers_earlier_traffic():
     mission = Mission("help-desk")
-    assert "hit rate: 44.3%" in mission.log() and "earlier traffic" in " ".join(
-        mission.log().split()
-    )
+    for log in (mission.log(), mission.log(whole=True)):
+        assert "hit rate: 44.3%" in log and "earlier traffic" in " ".join(log.split())
     assert "vllm:prefix_cache_hits_total 0 " in " ".join(mission.metrics().split())
     assert "earlier" not in mission.client()
 
 
+@pytest.mark.parametrize("change", RECORDED)
 @pytest.mark.parametrize("name", RECORDABLE)
-def test_a_shipped_recording_tells_the_same_story_as_the_goal(name):
+def test_a_shipped_recording_tells_the_same_story_as_the_goal(name, change):
     situation = read_mission(name)
-    if name not in RECORDED:
-        assert not measured.recorded(situation, situation.running)
+    evidence = measured.recorded(situation, getattr(situation, change))
+    if name not in RECORDED[change]:
+        assert not evidence
         pytest.skip("it has not been recorded")
-    standard = standard_of(situation)
-    assert standard.missed(measured.recorded(situation, situation.running))
-    assert not standard.missed(measured.recorded(situation, situation.answer))
+    assert bool(standard_of(situation).missed(evidence)) is (change == "running")

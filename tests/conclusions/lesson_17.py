@@ -41,7 +41,7 @@ def the_fleet(says, near, lesson):
     h100_plan, assumed = sorted(lesson.found.options, key=lambda each: each.gpu)
     peaks = [find_gpu(name).bf16_tflops for name in ("l40s", "h100")]
     says("362 TFLOPS, against 989", peaks == [362, 989])
-    says("the plan allows 13%", round(h100_plan.error, 2) == 0.13 and h100_plan.error_is_measured)
+    says("the plan allows 14%", round(h100_plan.error, 2) == 0.14 and h100_plan.error_is_measured)
     says("servers that are 25% slower", assumed.error == 0.25 and not assumed.error_is_measured)
     says("then takes 9, which is over our budget", l40s.gpus_with_error == 9)
     says("four times the rate", near(h100.replica_rate / l40s.replica_rate, 4))

@@ -1,5 +1,6 @@
 import re
 
+from tunelab.missions.measured import recorded
 from tunelab.missions.mission_files import read_mission, shipped
 from tunelab.paths import COURSE
 from tunelab.triage.examination import examine
@@ -12,6 +13,11 @@ def conclusions(says, near, lesson):
     says("with four tries", situations[0].tries == 4)
     says("Ten more missions", len(situations) == 11)
     says("up to four or five changes", {each.tries for each in situations} == {4, 5})
+    real = [each.name for each in situations if each.recordable and recorded(each, each.running)]
+    says(
+        "the homework club, the storefront and the help desk open on real recordings",
+        real == ["homework-club", "storefront", "help-desk"],
+    )
     the_periodic_line(says, lesson)
     the_metrics(says, lesson)
     the_incident(says, near, lesson)

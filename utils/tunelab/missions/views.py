@@ -16,23 +16,25 @@ _TELLING = re.compile(
     "|Avg prompt throughput|SpecDecoding"
 )
 _LONGEST_LINE = 420  # characters; the engine's whole configuration takes thousands
-_HIT_RATE_NOTE = (
-    "A log's hit rate is over the last 1,000 requests, so it may remember earlier traffic. The "
-    "counters in .metrics() are for this traffic alone."
+_EARLIER_TRAFFIC_NOTE = (
+    "A log's hit rate is over the last 1,000 requests, so it may remember earlier traffic, and its "
+    "first periodic line may hold the end of it. The counters in .metrics() leave that out."
 )
 _ROWS = 10  # of gauges
 
 
 def log_view(title: str, tried: Try, *, whole: bool) -> Page:
-    evidence = tried.evidence
-    if whole or evidence.origin == "simulated":
-        return _view(f"The server's log, {title}", tried, "\n".join(evidence.log))
+    evidence, title = tried.evidence, f"The server's log, {title}"
+    if evidence.origin == "simulated":
+        return _view(title, tried, "\n".join(evidence.log))
+    if whole:
+        return _view(title, tried, "\n".join(evidence.log), prose(_EARLIER_TRAFFIC_NOTE))
     lines = [
         line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} ..."
         for line in filter(_TELLING.search, evidence.log)
     ]
     more = f"These are {len(lines)} of {len(evidence.log)} lines. whole=True shows them all."
-    return _view(f"The server's log, {title}", tried, "\n".join(lines), more, prose(_HIT_RATE_NOTE))
+    return _view(title, tried, "\n".join(lines), more, prose(_EARLIER_TRAFFIC_NOTE))
 
 
 def metrics_view(title: str, tried: Try) -> Page:
