@@ -84,9 +84,22 @@ def prefixes(says, lesson):
     missed = lesson.hits[500] == 0
     says("never hits on the hybrid at all", missed[missed].index.tolist() == ["Hybrid"])
     says("Its log says why", "block size to 832 tokens" in lesson.found)
-    hybrid = lesson.simulate(lesson.kinds[-1], lesson.shared[-1], gpu="h200").summary()
-    more = hybrid["prefix_cache_hit_rate"] / lesson.hits.loc["Hybrid", 6000]
-    says("The simulator does not know this, and counts a hit there", round(more, 2) == 5 / 4)
+
+    def simulated(server, load):
+        return lesson.simulate(server, load, gpu="h200").summary()["prefix_cache_hit_rate"]
+
+    errors = [
+        abs(simulated(server, load) - lesson.hits.loc[server.label, load.prefix_tokens])
+        for server in lesson.kinds
+        for load in lesson.shared
+    ]
+    says("gives the hit rates above", max(errors) < 0.001)
+    chat = lesson.Load(1000, 1000, api="chat", turns=2, requests=2, concurrency=1)
+    replies_hit = {server.label: simulated(server, chat) > 1000 / 4000 for server in lesson.kinds}
+    says(
+        "each turn computes the last reply again",
+        replies_hit == {"Full": True, "Sliding window": False, "Latent": True, "Hybrid": False},
+    )
 
 
 def several_gpus(says, lesson):

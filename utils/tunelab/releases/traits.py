@@ -29,6 +29,7 @@ class Traits:
     cudagraphs_follow_max_num_seqs: bool  # graphs stop at twice that many tokens
     scheduler_reserve_full_isl: bool  # a prompt is admitted only if all of it would fit
     lone_prompt_ignores_threshold: bool  # long_prefill_token_threshold needs a second request
+    sparse_retention: bool  # the prefix cache keeps windows and states only at checkpoints
 
     sampler_bytes: float  # of V1's working memory for each logit, from start-up logs
     samples_with_flashinfer_if_there: bool  # and `sampler_bytes` assumes that it is

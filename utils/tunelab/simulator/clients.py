@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tunelab.simulator.prefixes import BlockHashes
 from tunelab.simulator.request import Request
 from tunelab.specs.load import Load, Mix, parts_of
-from tunelab.specs.schedule import Planned, plan
+from tunelab.specs.schedule import Planned, plan, plan_warmup
 
 
 @dataclass(slots=True)
@@ -66,9 +66,10 @@ class Clients:
         """What the unmeasured requests leave in a cache: their load's shared prefix."""
         for name, part in self._parts.items():
             if self._hashes and part.prefix_tokens:
-                tokens, hashes = part.prefix_tokens, self._hashes.prefixes[name]
-                for _ in range(part.warmup):
-                    yield Request(-1, tokens, tokens, hashes, num_computed_tokens=tokens)
+                kept = part.prefix_tokens
+                for planned in plan_warmup(part):
+                    prompt, hashes = planned.input_tokens, self._hashes.prefixes[name]
+                    yield Request(-1, prompt, prompt, hashes, num_computed_tokens=kept)
 
     def next_send(self) -> float:
         return self._due[0][0] if self._due else math.inf

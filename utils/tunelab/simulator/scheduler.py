@@ -8,6 +8,7 @@ import math
 from collections import deque
 
 from tunelab.simulator.blocks import BlockPool
+from tunelab.simulator.checkpoints import Checkpoints
 from tunelab.simulator.connectors import Connector
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.request import Request
@@ -28,6 +29,8 @@ class Scheduler:
             enable_prefix_caching=config.enable_prefix_caching,
         )
         self.has_bounded_layers = not config.cache.plain  # sliding windows or states
+        sparse = self.has_bounded_layers and config.traits.sparse_retention
+        self.checkpoints = Checkpoints(config.cache) if sparse else None
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
         self.loading: deque[tuple[float, Request]] = deque()  # until then, from the connector
@@ -49,7 +52,9 @@ class Scheduler:
 
     def warm(self, request: Request) -> None:
         """Leave in the cache what a request that ended before the run would have."""
-        self.pool.allocate_slots(request, request.num_tokens)
+        if self.checkpoints:
+            self.checkpoints.save(request, self.pool.num_cached_tokens(request))
+        self.pool.allocate_slots(request, request.num_computed_tokens)
         self.pool.free(request)
         if self.connector:
             self.connector.store(request, finished=True)
@@ -104,7 +109,9 @@ class Scheduler:
         batch = []
         while self.waiting and self.token_budget and self.has_free_slot():
             request = self.waiting[0]
-            cached = self.pool.num_cached_tokens(request)
+            cached = matched = self.pool.num_cached_tokens(request)
+            if self.checkpoints:
+                cached = self.checkpoints.num_resumable_tokens(request, matched)
             external = self.connector.num_external_tokens(request) if self.connector else 0
             if external > cached:
                 if not self.start_loading(request, cached, external):
@@ -120,6 +127,8 @@ class Scheduler:
                 self.prefix_cache_queries += request.num_tokens
                 self.prefix_cache_hits += cached
                 self.external_hits += max(0, external - cached)
+                if self.checkpoints:
+                    self.checkpoints.save(request, matched)
         return batch
 
     def has_free_slot(self) -> bool:
