@@ -262,6 +262,20 @@ def test_a_prompt_comes_back_from_cpu_memory_at_the_host_links_rate(monkeypatch)
     assert slow[2] - fast[2] == pytest.approx(loaded * 2**17 * (1 / 1e9 - 1 / 50e9))
 
 
+def test_a_copy_from_cpu_memory_waits_for_the_steps_already_launched(monkeypatch):
+    server = SERVER.replace(num_gpu_blocks_override=280, kv_offloading_size=8)
+    first = (4001, 1, tuple(range(250)))
+    load = replay((0, *first), (3, 4090, 1, ()), (6, 4090, 1, ()), (9.5, 16, 200, ()), (10, *first))
+    monkeypatch.setattr(connectors, "host_gb_s", lambda gpu: 1e6)
+
+    *_, streaming, returning = play(server, load).calls
+    monkeypatch.setattr(connectors.Offloading, "waits_for_gpu", False)
+    *_, at_once = play(server, load).calls
+
+    step = streaming.token_times[2] - streaming.token_times[1]
+    assert returning.first_token - at_once.first_token == pytest.approx(2 * step, rel=0.1)
+
+
 def test_disaggregation_pays_for_its_transfer_before_the_first_token(monkeypatch):
     def wait(gb_s):
         monkeypatch.setattr(connectors, "network_gb_s", lambda gpu: gb_s)

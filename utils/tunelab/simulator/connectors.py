@@ -29,6 +29,8 @@ def network_gb_s(gpu: GpuModel) -> float:
 class Connector:
     """Each of an engine's GPUs fetches its own share, for one request after another."""
 
+    waits_for_gpu = False  # whether a fetch begins only when the steps already launched have ended
+
     def __init__(self, config: Deployment, gb_s: float) -> None:
         self._cache, self._bytes_per_s = config.cache, gb_s * 1e9
         self._busy_until = 0.0
@@ -64,6 +66,8 @@ class Offloading(Connector):
     A prompt's blocks are copied there when they are computed, and not when the GPU evicts them. So
     it repeats what the GPU holds, and adds little unless it is the larger. Replies are not copied.
     """
+
+    waits_for_gpu = True
 
     def __init__(self, config: Deployment) -> None:
         super().__init__(config, host_gb_s(config.gpu))

@@ -87,6 +87,8 @@ class Instance:
             has_requests = scheduler.running or scheduler.waiting or scheduler.loading
             if has_requests and (batch := scheduler.schedule(self._now)):
                 yield from self._run(batch)
+            elif scheduler.to_load:
+                scheduler.start_loads(self._gpu_free)
             elif self._held:
                 yield from self._hand_over(self._gpu_free)
             elif not scheduler.preempted:
@@ -118,6 +120,8 @@ class Instance:
         # Async scheduling prepares the next step while this one runs, but no further ahead.
         self._now = later + (max(begun + time.launch, start) if self._overlaps else first_end)
         self._gpu_free = later + first_end
+        if self.scheduler.to_load:
+            self.scheduler.start_loads(self._gpu_free)
         self.gauges.note_step(start, self._gpu_free, count * len(sampling))
         yield Step(start, self._gpu_free, count, batch)
 
@@ -175,7 +179,7 @@ class Instance:
         """Waits for the last step of a stride to begin, as a new request would cut it short."""
         begun, period = max(self._now + time.prepare, self._gpu_free), self._period(time)
         quiet = self._next_arrival() - begun
-        if self.scheduler.preempted or quiet < period:
+        if self.scheduler.preempted or self.scheduler.to_load or quiet < period:
             return 1
         count = self._steps_unchanged(batch)
         while True:

@@ -33,7 +33,8 @@ class Scheduler:
         self.checkpoints = Checkpoints(config.cache) if sparse else None
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
-        self.loading: deque[tuple[float, Request]] = deque()  # until then, from the connector
+        self.to_load: list[tuple[int, Request]] = []  # that many tokens, from the connector
+        self.loading: deque[tuple[float, Request]] = deque()  # until then
         self.now = 0.0  # when the current step is scheduled, in seconds
         self.preempted: list[Request] = []  # in the current step
         self.preemptions = 0
@@ -114,7 +115,7 @@ class Scheduler:
                 cached = self.checkpoints.num_resumable_tokens(request, matched)
             external = self.connector.num_external_tokens(request) if self.connector else 0
             if external > cached:
-                if not self.start_loading(request, cached, external):
+                if not self.reserve_for_load(request, cached, external):
                     break
             elif self.start_running(request, cached):
                 batch.append(request)
@@ -132,7 +133,8 @@ class Scheduler:
         return batch
 
     def has_free_slot(self) -> bool:
-        return len(self.running) + len(self.loading) < self.config.max_num_seqs
+        admitted = len(self.running) + len(self.to_load) + len(self.loading)
+        return admitted < self.config.max_num_seqs
 
     def start_running(self, request: Request, cached: int) -> bool:
         tokens = min(request.num_tokens - cached, self.longest_chunk)
@@ -147,14 +149,21 @@ class Scheduler:
         self.running.append(request)
         return True
 
-    def start_loading(self, request: Request, cached: int, external: int) -> bool:
+    def reserve_for_load(self, request: Request, cached: int, external: int) -> bool:
         """It takes blocks for its whole prompt now, so that it can run once they are filled."""
-        assert self.connector
         if not self.pool.allocate_slots(request, request.num_tokens):
             return False
         request.num_computed_tokens = external
-        self.loading.append((self.connector.load(external - cached, self.now), request))
+        self.to_load.append((external - cached, request))
         return True
+
+    def start_loads(self, gpu_free: float) -> None:
+        """Once the step in which they were admitted has been launched."""
+        assert self.connector
+        start = max(self.now, gpu_free) if self.connector.waits_for_gpu else self.now
+        for tokens, request in self.to_load:
+            self.loading.append((self.connector.load(tokens, start), request))
+        self.to_load.clear()
 
     def preempt_newest(self) -> Request:
         request = self.running.pop()
