@@ -55,10 +55,12 @@ def read_rows(path: Path) -> pd.DataFrame:
     users = rows.silicon_data_source.str.extract(r"silicon_concurrency=(\d+)")[0].astype(int)
     rows = rows[users == rows.batch_size]
     rows = rows.assign(model=rows.model_path.map(MODELS), gpu=rows.system.str.removesuffix("_sxm"))
-    return rows.assign(case=[_case(row, path.parent) for row in rows.itertuples()])
+    rows = rows.assign(assumed=[_assumed(row, path.parent) for row in rows.itertuples()])
+    return rows.assign(scripted=[_scripted(row) for row in rows.itertuples()])
 
 
-def _case(row: Any, folder: Path) -> Case:
+def _assumed(row: Any, folder: Path) -> Case:
+    """The rows state no flags."""
     stated = re.fullmatch(r"\d+\.\d+\.\d+", str(row.backend_version))
     model, quantization = row.model, row.gemm_quant_mode
     if model == "gpt-oss-120b":  # it ships in mxfp4
@@ -84,6 +86,29 @@ def _case(row: Any, folder: Path) -> Case:
     return Case(row.gpu, server, Load(prompt, reply, concurrency=users, requests=requests))
 
 
+def _scripted(row: Any) -> Case:
+    case: Case = row.assumed
+    return case._replace(server=case.server.replace(**_flags_in_script(row)))
+
+
+def _flags_in_script(row: Any) -> dict[str, Any]:
+    """What InferenceX's launch script adds, where we have read one for the row's release.
+
+    They are in benchmarks/ of https://github.com/SemiAnalysisAI/InferenceX, at these commits.
+    """
+    if row.model == "minimax-m2.5" and row.backend_version == "0.19.0":  # 37fd238, 342ad5b
+        return {
+            "max_cudagraph_capture_size": 2048,
+            "max_num_batched_tokens": 2 * int(row.isl),
+            "stream_interval": 20,
+        }
+    if row.model == "gpt-oss-120b" and row.backend_version in ("0.15.1", "0.18.0"):
+        return {"max_cudagraph_capture_size": 2048}  # 1f108c5, 127f068, 1c76373
+    if (row.model, row.gpu) == ("llama-3.1-70b", "b200"):
+        return {"cudagraph_mode": "FULL_DECODE_ONLY"}  # 5db7703, 24ea7de
+    return {}
+
+
 @cache
 def predicted(case: Case, changes: tuple[tuple[str, float], ...] = ()) -> tuple[float, float]:
     """Mean TPOT and TTFT. A run that we say does not fit is given 0, an error of 100%."""
@@ -96,9 +121,12 @@ def predicted(case: Case, changes: tuple[tuple[str, float], ...] = ()) -> tuple[
 
 
 def with_errors(rows: pd.DataFrame) -> pd.DataFrame:
-    tpot, ttft = np.transpose([predicted(case) for case in rows.case])
+    tpot, ttft = np.transpose([predicted(case) for case in rows.scripted])
+    assumed_tpot = np.array([predicted(case)[0] for case in rows.assumed])
     return rows.assign(
-        tpot=100 * (tpot / rows.silicon_tpot_ms - 1), ttft=100 * (ttft / rows.silicon_ttft_ms - 1)
+        tpot=100 * (tpot / rows.silicon_tpot_ms - 1),
+        ttft=100 * (ttft / rows.silicon_ttft_ms - 1),
+        assumed_tpot=100 * (assumed_tpot / rows.silicon_tpot_ms - 1),
     )
 
 
@@ -108,24 +136,30 @@ def report(rows: pd.DataFrame) -> str:
         f"{model}, {gpu.upper()}": each for (model, gpu), each in rows.groupby(["model", "gpu"])
     }
     parts |= {"In the fit": rows[~held_out], "Held out": rows[held_out], "**All**": rows}
-    lines = ["| Published runs | Rows | TPOT | TPOT's bias | TTFT |", "|---|--:|--:|--:|--:|"]
+    lines = [
+        "| Published runs | Rows | TPOT | TPOT's bias | TTFT | TPOT, with assumed flags alone |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
     for name, each in parts.items():
-        tpot, ttft = (
-            f"{off.mean():.1f} / {off.median():.0f}" for off in (each.tpot.abs(), each.ttft.abs())
-        )
-        lines.append(f"| {name} | {len(each)} | {tpot} | {each.tpot.median():+.0f} | {ttft} |")
+        tpot, ttft, assumed = map(_mean_and_median, (each.tpot, each.ttft, each.assumed_tpot))
+        bias = each.tpot.median()
+        lines.append(f"| {name} | {len(each)} | {tpot} | {bias:+.0f} | {ttft} | {assumed} |")
     return "\n".join(lines) + "\n"
 
 
+def _mean_and_median(errors: pd.Series) -> str:
+    return f"{errors.abs().mean():.1f} / {errors.abs().median():.0f}"
+
+
 def fit(rows: pd.DataFrame) -> dict[str, float]:
-    """On a sample of the shorter runs, as each try simulates them all."""
+    """With the assumed flags, on a sample of the shorter runs, as each try simulates them all."""
     quick = rows[~rows.model.isin(HELD_OUT) & (rows.osl <= 1024) & (rows.batch_size <= 128)]
     sample = quick.sample(100, random_state=0)
     start = np.array([getattr(Constants(), name) for name in FITTED])
 
     def errors(logs: np.ndarray) -> np.ndarray:
         changes = tuple(zip(FITTED, (start * np.exp(logs - 1)).tolist(), strict=True))
-        tpot = np.array([predicted(case, changes)[0] for case in sample.case])
+        tpot = np.array([predicted(case, changes)[0] for case in sample.assumed])
         return np.asarray(tpot / sample.silicon_tpot_ms - 1)
 
     # A share of a peak is at most 1. The logarithms start at 1, as the nudge is relative.

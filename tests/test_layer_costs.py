@@ -177,3 +177,30 @@ def test_no_step_beats_the_bandwidth_or_the_arithmetic_and_every_block_comes_bac
         c.output_tokens for c in cluster.clients.calls
     )
     assert pool.num_free_blocks == pool.num_blocks
+
+
+@pytest.mark.parametrize(
+    ("gpu", "version", "settings", "tokens"),
+    [
+        ("h100", "0.36.0", {}, 512),
+        ("h100", "0.36.0", {"max_num_seqs": 64}, 128),
+        ("h100", "0.19.0", {"max_num_seqs": 64, "max_cudagraph_capture_size": 2048}, 2048),
+        ("h100", "0.36.0", {"max_cudagraph_capture_size": 2048, "enforce_eager": True}, 0),
+        ("b200", "0.27.0", {}, 512),
+        ("b200", "0.28.0", {}, 1024),
+        ("b300", "0.35.0", {"max_num_seqs": 64}, 8192),
+        ("b200", "0.36.0", {"max_cudagraph_capture_size": 256}, 256),
+        ("rtx-pro-6000", "0.36.0", {}, 512),
+    ],
+)
+def test_the_largest_cuda_graph_is_vllms(gpu, version, settings, tokens):
+    setup = prepare(Server("llama-3.1-8b", **settings), CHAT, gpu, version)
+    assert setup.config.max_cudagraph_tokens == tokens
+
+
+def test_a_prompt_that_fits_a_cuda_graph_starts_sooner_on_a_small_model():
+    def ttft(size):
+        server = Server("qwen2.5-1.5b", max_cudagraph_capture_size=size)
+        return simulate(server, Load(1000, 4)).summary()["median_ttft_ms"]
+
+    assert ttft(2048) < 0.7 * ttft(512) and ttft(992) == ttft(512)

@@ -140,6 +140,7 @@ def test_every_page_of_simulated_evidence_says_so(file):
         ("law-firm", {}, "running now"),
         ("newsroom", {"command": "{} --kv-cache-memory-bytes 20G"}, "other services"),
         ("help-desk", {"prompt": ["question"]}, "every section"),
+        ("help-desk", {"command": "{} --stream-interval 20"}, "No recording has --stream-int"),
     ],
 )
 def test_a_try_that_escapes_the_problem_is_refused_and_costs_nothing(

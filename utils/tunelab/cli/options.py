@@ -178,6 +178,10 @@ def server_options(
     quantization: Annotated[str | None, Option(help="fp8, awq, gptq, mxfp4 or nvfp4.")] = None,
     kv_cache_dtype: Annotated[str | None, Option(help="auto or fp8.")] = None,
     enforce_eager: Annotated[bool | None, Option(help="No CUDA graphs.")] = None,
+    max_cudagraph_capture_size: Annotated[
+        int | None, Option(help="Most tokens in a step that a CUDA graph holds.")
+    ] = None,
+    stream_interval: Annotated[int | None, Option(help="Tokens in each streamed chunk.")] = None,
     enable_expert_parallel: Annotated[bool | None, Option(help="Deal out whole experts.")] = None,
     moe_routing: Annotated[
         float | None, Option(help="Share of the experts that tokens keep to. Default: 1.")

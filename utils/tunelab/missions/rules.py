@@ -19,6 +19,7 @@ from tunelab.specs.speculation import read_speculation
 from tunelab.specs.values import one_of, whole, wrong_kind
 
 _SMALLEST_CHUNK = 128  # tokens; with less, a try has too many steps to answer quickly
+_UNRECORDED = ("max_cudagraph_capture_size", "stream_interval")
 
 
 def set_up(situation: Situation, change: Change) -> Setup:
@@ -103,6 +104,11 @@ def _check_flags(situation: Situation, server: Server) -> None:
         near = get_close_matches(name, vocabulary.MODELLED, n=1, cutoff=0.8)
         guess = f" Did you mean {near[0]}?" if near and name not in vocabulary.KNOWN else ""
         raise SettingsError(f"The simulator does not know what {name} would do.{guess}")
+    for name in _UNRECORDED:
+        if getattr(server, name):
+            raise SettingsError(
+                f"No recording has {flag_for(name)}, so a try with it could not be judged fairly."
+            )
     longest = max(map(longest_request, situation.traffic.values()))
     if (server.max_model_len or longest) < longest:
         raise SettingsError(

@@ -24,6 +24,7 @@ from tunelab.results.steady_state import steadiness_of
 from tunelab.specs.gpus import find_gpu
 from tunelab.specs.hardware import one_gpu
 from tunelab.specs.load import parts_of
+from tunelab.specs.server import tokens_in_chunk
 
 # The edges of vLLM's own histograms, so that a run is judged as its server's /metrics would be.
 _GAP_EDGES_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 10, 80)
@@ -82,11 +83,12 @@ def _totals(run: Run) -> Totals:
     done = completed_requests(run)
     prompts = done.input_tokens.fillna(done.target_input_tokens)
     decoding_s = (done.e2el_ms - done.ttft_ms).sum() / 1000
+    hides_steps = pace_is_hidden(run) or (run.server and tokens_in_chunk(run.server) > 1)
     return replace(
         totals,
         prompts=_histogram(prompts, _TOKEN_EDGES),
         replies=_histogram(done.output_tokens, _TOKEN_EDGES),
-        gaps=None if pace_is_hidden(run) else _histogram(run.itl_ms() / 1000, _GAP_EDGES_S),
+        gaps=None if hides_steps else _histogram(run.itl_ms() / 1000, _GAP_EDGES_S),
         batch=max(1, decoding_s / summary["duration"]),
     )
 

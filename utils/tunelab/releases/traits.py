@@ -27,6 +27,8 @@ class Traits:
     async_scheduling: bool  # the next step is prepared while this one runs
     cudagraph_mode: str  # V1's
     cudagraphs_follow_max_num_seqs: bool  # graphs stop at twice that many tokens
+    blackwell_cudagraph_tokens: int  # and at this many on a B200 or B300, in place of 512
+    blackwell_prefill_cudagraph_tokens: int  # there, they reach this many whatever max_num_seqs is
     scheduler_reserve_full_isl: bool  # a prompt is admitted only if all of it would fit
     lone_prompt_ignores_threshold: bool  # long_prefill_token_threshold needs a second request
     sparse_retention: bool  # the prefix cache keeps windows and states only at checkpoints

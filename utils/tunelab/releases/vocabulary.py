@@ -9,7 +9,7 @@ def _flags(names: str) -> tuple[str, ...]:
 SIZES = _flags(
     """tensor-parallel-size max-model-len max-num-seqs max-num-batched-tokens block-size
     num-gpu-blocks-override kv-cache-memory-bytes long-prefill-token-threshold optimization-level
-    data-parallel-size"""
+    data-parallel-size max-cudagraph-capture-size stream-interval"""
 )
 ON_OR_OFF = _flags(
     """enable-chunked-prefill enable-prefix-caching async-scheduling enforce-eager
@@ -58,7 +58,6 @@ NEUTRAL: dict[str, tuple[str | bool, ...]] = {
     "--api-server-count": ("1",),
     "--num-scheduler-steps": ("1",),
     "--max-num-partial-prefills": ("1",),
-    "--stream-interval": ("1",),
     "--cpu-offload-gb": ("0", "0.0"),
     "--scheduling-policy": ("fcfs",),
     "--preemption-mode": ("recompute",),

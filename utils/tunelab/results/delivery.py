@@ -67,8 +67,8 @@ def pace_is_hidden(run: Run) -> bool:
 
 def tpot_understatement(run: Run) -> float:
     """The true pace over TPOT in the median reply, if all of its chunks are of one size."""
-    drafting = run.server and run.server.speculative_config  # its first chunk is one token
-    if drafting or not _was_delivered(run):
+    begins_with_one = run.server and (run.server.speculative_config or run.server.stream_interval)
+    if begins_with_one or not _was_delivered(run):
         return 1.0
     done = completed_requests(run)
     tokens, chunks = streamed_tokens(done), np.array(list(map(len, done.chunk_s)))

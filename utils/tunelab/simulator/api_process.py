@@ -13,6 +13,7 @@ from tunelab.simulator.cost import Constants
 from tunelab.simulator.request import Request
 
 _MANY_STEPS = 8  # from here, it is quicker to fill in one request's times at once
+SENDING_SHARE = 0.75  # of the time to stream a token: see benchmarks/stream_interval.py
 
 
 @dataclass(slots=True)
@@ -87,3 +88,30 @@ class ApiProcess:
             reading_ms = cost.api_request_ms + request.num_tokens * cost.api_prompt_token_us / 1e3
             self._busy_until = max(sent, self._busy_until) + reading_ms / 1e3
             self._read.append((self._busy_until + cost.transit_ms / 1e3, request))
+
+
+class BatchingApiProcess(ApiProcess):
+    """With a stream_interval, it still handles every token, and sends far fewer chunks."""
+
+    def __init__(self, constants: Constants, stream_interval: int, tokens_a_step: float) -> None:
+        super().__init__(constants)
+        self._stream_interval, self._tokens_a_step = stream_interval, tokens_a_step
+        self._sending_s = SENDING_SHARE * self._token_s
+        self._handling_s = self._token_s - self._sending_s
+
+    def stream(self, output: Output, ready: float) -> float:
+        """A reply's first token and its last are sent at once."""
+        self._read_until(ready)
+        time, finished = self._busy_until, set(output.finished)
+        for step in range(output.steps):
+            time = max(time, ready + step * output.period)
+            for request in output.requests:
+                time += self._handling_s
+                request.num_unsent_tokens += self._tokens_a_step
+                is_full = request.num_unsent_tokens >= self._stream_interval
+                if is_full or not request.token_times or request in finished:
+                    time += self._sending_s
+                    request.token_times.append(time)
+                    request.num_unsent_tokens = 0
+        self._busy_until = time
+        return time

@@ -16,6 +16,7 @@ from tunelab.simulator.known_error import errors_of_like_runs, gpu_folders
 from tunelab.specs.gpu_files import read_gpu
 from tunelab.specs.gpus import GpuModel, built_in_gpus, find_gpu
 from tunelab.specs.layers import Attention, Experts, LatentAttention, Layers, Recurrent
+from tunelab.specs.server import tokens_in_chunk
 from tunelab.specs.values import one_of, positive, user_path
 
 _KINDS = {Experts: "experts", LatentAttention: "latent attention", Recurrent: "recurrent layers"}
@@ -85,6 +86,10 @@ def _departures(config: Deployment) -> Iterator[str]:
         yield f"async_scheduling={config.async_scheduling}"
     if config.cudagraph_mode != traits.cudagraph_mode and not config.server.enforce_eager:
         yield f"cudagraph_mode={config.cudagraph_mode}"
+    if config.server.max_cudagraph_capture_size:
+        yield "a given max_cudagraph_capture_size"
+    if tokens_in_chunk(config.server) > 1:
+        yield "a stream_interval above 1"
 
 
 def card_for(gpu: str) -> GpuModel:

@@ -23,7 +23,7 @@ class Call:
     input_tokens: int  # with the history, in a conversation
     due: float  # the earliest that it may be sent
     sent: float = math.nan
-    # With speculation, one for all of a step's tokens.
+    # One for each chunk, which has several tokens with speculation or a stream_interval.
     token_times: "array[float]" = field(default_factory=lambda: array("d"))
     engine: int = 0  # the one that wrote the reply
 

@@ -13,7 +13,7 @@ from tunelab.releases.traits import Traits
 from tunelab.simulator.cache_layout import CacheLayout, cache_layout
 from tunelab.simulator.drafts import Draft
 from tunelab.simulator.working_memory import WorkingMemory, working_memory
-from tunelab.specs.gpus import GpuModel
+from tunelab.specs.gpus import BLACKWELL, GpuModel
 from tunelab.specs.load import Load, Mix, check_length, longest_request, parts_of
 from tunelab.specs.models import ModelShape
 from tunelab.specs.server import Server
@@ -66,9 +66,16 @@ class Deployment(Resolved):
             return 0
         if self.engine == "v0":
             return self.max_num_seqs
-        if self.traits.cudagraphs_follow_max_num_seqs:
-            return min(_LARGEST_GRAPH, 2 * self.max_num_seqs * (1 + self.num_speculative_tokens))
-        return _LARGEST_GRAPH
+        if self.server.max_cudagraph_capture_size:
+            return self.server.max_cudagraph_capture_size
+        traits = self.traits
+        if not traits.cudagraphs_follow_max_num_seqs:
+            return _LARGEST_GRAPH
+        two_batches = 2 * self.max_num_seqs * (1 + self.num_speculative_tokens)
+        if int(self.gpu.capability) != BLACKWELL:
+            return min(_LARGEST_GRAPH, two_batches)
+        shared = min(traits.blackwell_cudagraph_tokens, two_batches)
+        return max(shared, traits.blackwell_prefill_cudagraph_tokens)
 
     @cached_property
     def weight_bytes(self) -> int:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
-from tunelab.simulator.api_process import ApiProcess, Output
+from tunelab.simulator.api_process import ApiProcess, BatchingApiProcess, Output
 from tunelab.simulator.connectors import Connector
 from tunelab.simulator.cost import Constants, CostModel, StepTime
 from tunelab.simulator.deployment import Deployment
@@ -13,6 +13,7 @@ from tunelab.simulator.gauges import Gauges
 from tunelab.simulator.layer_costs import Work
 from tunelab.simulator.request import Request
 from tunelab.simulator.scheduler import scheduler_for
+from tunelab.specs.server import tokens_in_chunk
 
 _LONGEST_STRIDE_S = 0.5  # its steps are given one length, and no metric is sampled between them
 _REPEATS_SAVED = 0.5  # of the time to read a block again, as the GPU's L2 cache may still hold it
@@ -49,6 +50,8 @@ class Instance:
         self.gauges = Gauges(self.scheduler)
         self.next_event = math.inf  # before this time, `advance` has nothing to do
         self._api = ApiProcess(constants)
+        if (interval := tokens_in_chunk(config.server)) > 1:
+            self._api = BatchingApiProcess(constants, interval, self.scheduler.acceptance_length)
         self._cost = CostModel(config, constants)
         self._on_reply, self._strides = on_reply, strides
         self._window = max((window for window, _ in config.cache.windows), default=0)

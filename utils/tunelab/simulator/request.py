@@ -23,4 +23,5 @@ class Request:
     num_spec_tokens: int = 0  # drafts, which its next step is to verify
     acceptance_credit: float = 0.5  # the part of a token that its average acceptance has left over
     num_preemptions: int = 0
+    num_unsent_tokens: float = 0  # that the API process holds back, with a stream_interval
     token_times: "array[float]" = field(default_factory=lambda: array("d"))  # as they are streamed

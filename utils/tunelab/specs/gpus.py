@@ -14,6 +14,7 @@ DEFAULT_GPU = "h100"
 NVIDIA, AMD = "NVIDIA", "AMD"
 AMPERE = 8.0  # compute capability from which bfloat16, and V1 in 0.9.2, work
 HOPPER = 9.0
+BLACKWELL = 10  # the whole part, for the B200 and B300; the RTX cards are 12
 GPUS_IN_A_NODE = 8
 
 

@@ -31,6 +31,8 @@ _COUNTS = (
     "num_gpu_blocks_override",
     "block_size",
     "kv_cache_memory_bytes",
+    "max_cudagraph_capture_size",
+    "stream_interval",
     "one_rank_of",
     "target_ongoing_requests",
 )
@@ -57,6 +59,8 @@ _ALSO_EXTRA = (
     "--speculative-config",
     "--data-parallel-size",
     "--kv-offloading-size",
+    "--max-cudagraph-capture-size",
+    "--stream-interval",
 )
 _MOST_CPU_GIB = 100_000  # so that a size in bytes is caught
 ROUTERS = ("round_robin", "least_loaded", "prefix")
@@ -119,6 +123,8 @@ class Server:
     enforce_eager: bool = False
     optimization_level: int | None = None
     cudagraph_mode: str | None = None
+    max_cudagraph_capture_size: int | None = None
+    stream_interval: int | None = None
     enable_expert_parallel: bool | None = None
     moe_routing: str | float | None = None
     speculative_config: str | dict[str, Any] | None = None
@@ -347,6 +353,11 @@ def engine_count(server: Server) -> int:
 def gpu_count(server: Server) -> int:
     """Each engine has a GPU for every tensor-parallel rank."""
     return engine_count(server) * server.tensor_parallel_size
+
+
+def tokens_in_chunk(server: Server) -> int:
+    """The least that it streams at once, after a reply's first token."""
+    return server.stream_interval or 1
 
 
 def has_fp8_cache(server: Server) -> bool:

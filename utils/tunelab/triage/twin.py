@@ -61,7 +61,8 @@ class Twin:
         if not self._activity.pace:
             return None
         users = min(self.users, round(self._activity.pace[0]))
-        gap_ms = self._simulate(self._server, self._users_load(users)).summary()["mean_itl_ms"]
+        each_step = self._server.replace(stream_interval=None)  # so that a gap is one step
+        gap_ms = self._simulate(each_step, self._users_load(users)).summary()["mean_itl_ms"]
         return float(gap_ms) / 1000 if gap_ms else None
 
     def predictions(self, cause: str) -> tuple[str, ...]:

@@ -3,10 +3,11 @@
 from statistics import quantiles
 
 from tunelab.results.goal import Goal
+from tunelab.simulator.api_process import SENDING_SHARE
 from tunelab.simulator.calibration import kinds
 from tunelab.simulator.known_error import errors_of_like_runs
 from tunelab.simulator.setups import Setup
-from tunelab.specs.server import engine_count, engines_in_replica, replica_count
+from tunelab.specs.server import engine_count, engines_in_replica, replica_count, tokens_in_chunk
 from tunelab.tuner.probes import FULL_CACHE, Probe
 from tunelab.tuner.traffic import Traffic
 
@@ -44,7 +45,8 @@ def limit_of(
 def _api_server_load(setup: Setup, traffic: Traffic, rate: float) -> float:
     cost, server = setup.constants, setup.config.server
     token_us = traffic.input_tokens * cost.api_prompt_token_us
-    token_us += traffic.output_tokens * cost.api_token_us
+    saved = SENDING_SHARE * (1 - 1 / tokens_in_chunk(server))
+    token_us += traffic.output_tokens * cost.api_token_us * (1 - saved)
     processes = replica_count(server) * engines_in_replica(server)
     return rate * (cost.api_request_ms / 1e3 + token_us / 1e6) / processes
 
