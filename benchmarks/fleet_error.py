@@ -218,7 +218,7 @@ def disaggregated(row: Any, folder: Path) -> tuple[int, float, float]:
 
 
 def disaggregated_table(path: Path) -> list[str]:
-    """Without the rows whose attention is data-parallel over shared experts: it is not modelled."""
+    """Without the rows whose groups differ in data-parallel size, which a `Server` cannot say."""
     rows = pd.read_csv(path).query("mode == 'disagg' and prefill_attention_dp_size == 1")
     rows = rows.sort_values(["model_path", "decode_tp_size", "isl", "decode_batch_size"])
     lines = [

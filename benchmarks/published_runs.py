@@ -51,11 +51,25 @@ class Case(NamedTuple):
 
 def read_rows(path: Path) -> pd.DataFrame:
     """The aggregated rows, without those whose batch or expert-parallel size is at fault."""
-    rows = pd.read_csv(path).query("mode == 'agg' and moe_ep_size != 16")
+    rows = _aggregated(path).query("moe_ep_size != 16 and batch_size == users")
+    return _with_cases(rows, path.parent)
+
+
+def read_data_parallel_rows(path: Path) -> pd.DataFrame:
+    """Those whose script has a data-parallel form. It gives each engine one GPU, not `tp_size`."""
+    rows = _aggregated(path).query("attention_dp_size > 1 and gemm_quant_mode == 'nvfp4'")
+    return _with_cases(rows.assign(tp_size=1), path.parent)
+
+
+def _aggregated(path: Path) -> pd.DataFrame:
+    rows = pd.read_csv(path).query("mode == 'agg'")
     users = rows.silicon_data_source.str.extract(r"silicon_concurrency=(\d+)")[0].astype(int)
-    rows = rows[users == rows.batch_size]
+    return rows.assign(users=users)
+
+
+def _with_cases(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
     rows = rows.assign(model=rows.model_path.map(MODELS), gpu=rows.system.str.removesuffix("_sxm"))
-    rows = rows.assign(assumed=[_assumed(row, path.parent) for row in rows.itertuples()])
+    rows = rows.assign(assumed=[_assumed(row, folder) for row in rows.itertuples()])
     return rows.assign(scripted=[_scripted(row) for row in rows.itertuples()])
 
 
@@ -71,6 +85,7 @@ def _assumed(row: Any, folder: Path) -> Case:
     server = Server(
         model,
         tensor_parallel_size=int(row.tp_size),
+        data_parallel_size=int(row.attention_dp_size) if row.attention_dp_size > 1 else None,
         enable_expert_parallel=row.moe_ep_size > 1 or None,
         quantization=quantization,
         kv_cache_dtype="fp8" if fp8_cache else None,
@@ -81,9 +96,8 @@ def _assumed(row: Any, folder: Path) -> Case:
     )
     shortest = 0.8 if row.isl % 1024 == 0 else 1  # InferenceX draws lengths from 80% to 100%
     prompt, reply = ((int(shortest * length), length) for length in (row.isl, row.osl))
-    users = int(row.batch_size)
-    requests = min(ROUNDS * users, MAX_OUTPUT_TOKENS // row.osl)
-    return Case(row.gpu, server, Load(prompt, reply, concurrency=users, requests=requests))
+    requests = min(ROUNDS * row.users, MAX_OUTPUT_TOKENS // row.osl)
+    return Case(row.gpu, server, Load(prompt, reply, concurrency=row.users, requests=requests))
 
 
 def _scripted(row: Any) -> Case:
@@ -130,12 +144,13 @@ def with_errors(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def report(rows: pd.DataFrame) -> str:
+def report(rows: pd.DataFrame, data_parallel: pd.DataFrame) -> str:
     held_out = rows.model.isin(HELD_OUT)
     parts = {
         f"{model}, {gpu.upper()}": each for (model, gpu), each in rows.groupby(["model", "gpu"])
     }
     parts |= {"In the fit": rows[~held_out], "Held out": rows[held_out], "**All**": rows}
+    parts["Apart: minimax-m2.5, data-parallel"] = data_parallel
     lines = [
         "| Published runs | Rows | TPOT | TPOT's bias | TTFT | TPOT, with assumed flags alone |",
         "|---|--:|--:|--:|--:|--:|",
@@ -181,7 +196,7 @@ def main() -> None:
     if asked.fit:
         print(fit(rows))
         return
-    table = report(with_errors(rows))
+    table = report(with_errors(rows), with_errors(read_data_parallel_rows(asked.runs)))
     if asked.write:
         text = re.sub(
             r"\| Published runs \|.*\n(\|.*\n)*", lambda _: table, PAGE.read_text("utf-8")

@@ -13,6 +13,7 @@ from tunelab import Load, Mix, Runs, Server, TunelabError, read_runs, simulate, 
 from tunelab.paths import DATA
 from tunelab.simulator import connectors
 from tunelab.simulator.cluster import Cluster
+from tunelab.simulator.engine_core import EngineCore
 from tunelab.simulator.instance import Instance
 from tunelab.simulator.known_error import named_in
 from tunelab.simulator.playback import playback_of
@@ -87,6 +88,7 @@ def fleets(draw):
     transfers = [{}, {"prefill_replicas": 1}, {"prefill_replicas": 2}]
     transfers += [{"kv_offloading_size": blocks * BLOCK_GIB} for blocks in (0.5, 9, 999)]
     return draw(engines()).replace(
+        model=draw(st.sampled_from([SERVER.model, "qwen3-30b-a3b"])),
         replicas=draw(st.integers(1, 3)),
         router=draw(st.sampled_from([*ROUTERS, None])),
         data_parallel_size=draw(st.integers(1, 2)),
@@ -107,7 +109,7 @@ def test_a_fleet_conserves_tokens_and_blocks_and_keeps_time_in_order(server, loa
         assert (np.diff([call.sent, *call.token_times]) > 0).all()
         assert server.speculative_config or len(call.token_times) == call.output_tokens
         assert not call.turn or -1e-9 < call.sent - before.ended - load.think_time < 0.01
-    schedulers = [instance.scheduler for instance in cluster.instances]
+    schedulers = [engine.scheduler for engine in cluster.engines]
     assert all(each.pool.usage == 0 and not each.loading for each in schedulers)
     assert all(np.diff(column).min() >= 0 for column in list(zip(*samples, strict=True))[:-3])
     totals = samples[-1]
@@ -137,7 +139,14 @@ def test_round_robin_gives_each_replica_what_it_would_do_alone_with_its_share(se
         assert [(call.sent, *call.token_times) for call in share] == times(server, alone)
 
 
-@pytest.mark.parametrize("fleet", [{"router": "least_loaded"}, {"prefill_replicas": 1}])
+@pytest.mark.parametrize(
+    "fleet",
+    [
+        {"router": "least_loaded"},
+        {"prefill_replicas": 1},
+        {"model": "qwen3-30b-a3b", "data_parallel_size": 2, "router": "round_robin"},
+    ],
+)
 def test_strides_do_not_change_a_fleets_result(fleet):
     server, load = SERVER.replace(replicas=3, **fleet), CHAT.replace(requests=20, concurrency=4)
     ends = []
@@ -151,7 +160,8 @@ def test_strides_do_not_change_a_fleets_result(fleet):
 def test_an_instance_gives_the_same_however_finely_its_clock_is_advanced():
     setup, results = prepare(SERVER, CHAT, "h100", None), []
     for tick in (1, 0.001):
-        instance = Instance(setup.config, setup.constants, lambda *_: None)
+        engine = EngineCore(setup.config, setup.constants, lambda *_: None)
+        instance = Instance(setup.config, setup.constants, [engine])
         requests = [Request(index, 100, 400) for index in range(3)]
         for second in range(9):
             if second < len(requests):
@@ -212,12 +222,8 @@ def test_balancing_keeps_short_requests_away_from_a_long_one(fleet):
 
 
 def test_vllms_balancer_shares_out_ties_and_shuns_a_queue_at_a_full_cache():
-    instances = cluster_for(SERVER.replace(data_parallel_size=2), CHAT).instances
-    balancer, request, scheduler = (
-        DataParallel(instances),
-        Request(0, 9, 10),
-        instances[0].scheduler,
-    )
+    engines = cluster_for(SERVER.replace(data_parallel_size=2), CHAT).engines
+    balancer, request, scheduler = DataParallel(engines), Request(0, 9, 10), engines[0].scheduler
     assert [balancer.route(request) for _ in range(4)] == [0, 1, 0, 1]
     balancer.open[1] += 2
     scheduler.waiting.append(request)

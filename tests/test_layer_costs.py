@@ -158,7 +158,7 @@ def deployments(draw):
 def test_no_step_beats_the_bandwidth_or_the_arithmetic_and_every_block_comes_back(case, strides):
     setup, load = case
     config, cluster = setup.config, Cluster(setup.config, setup.constants, load, strides=strides)
-    gpu, layers, pool = config.gpu, config.shape.layers, cluster.instances[0].scheduler.pool
+    gpu, layers, pool = config.gpu, config.shape.layers, cluster.engines[0].scheduler.pool
     peak_flops = 1e12 * max(gpu.bf16_tflops, gpu.fp8_tflops if config.quantization else 0)
     # Whatever the routing, a step reads the weights of one token, and every request's cache.
     weights = sum(group.active_parameters * group.stored.bytes_per_weight for group in layers)

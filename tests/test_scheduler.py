@@ -162,7 +162,7 @@ def test_no_step_exceeds_a_limit_and_tokens_and_blocks_are_conserved(case, strid
     server, load, version = case
     setup = prepare(server, load, "h100", version, 10**6)
     cluster = Cluster(setup.config, setup.constants, load, strides=strides)
-    scheduler = cluster.instances[0].scheduler
+    scheduler = cluster.engines[0].scheduler
     pool = scheduler.pool
     computed, ended = Counter(), 0
     for step in cluster.steps():

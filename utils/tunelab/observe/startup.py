@@ -29,7 +29,7 @@ _FLAGS = """tensor_parallel_size max_model_len max_num_seqs max_num_batched_toke
     enable_chunked_prefill enable_prefix_caching gpu_memory_utilization num_gpu_blocks_override
     kv_cache_memory_bytes long_prefill_token_threshold async_scheduling enforce_eager
     optimization_level enable_expert_parallel max_cudagraph_capture_size stream_interval
-    max_num_queued_reqs max_num_active_seqs""".split()  # noqa: SIM905
+    data_parallel_size max_num_queued_reqs max_num_active_seqs""".split()  # noqa: SIM905
 _NUMBER = r"(?:<[\w.]+: |')?(True|False|\d{1,15}(?:\.\d+)?)\b"  # an enum prints as <Name.O0: 0>
 _WORDS = {"quantization": r"fp8|awq|gptq|mxfp4|nvfp4", "kv_cache_dtype": r"fp8\w{0,8}"}
 _NO_GRAPHS = re.compile(r"cudagraph_mode\W{1,5}(?:CUDAGraphMode\.NONE|NONE|0\b)")

@@ -9,6 +9,7 @@ from tunelab.simulator.clients import Clients
 from tunelab.simulator.connectors import connector_for
 from tunelab.simulator.cost import Constants
 from tunelab.simulator.deployment import Deployment
+from tunelab.simulator.engine_core import EngineCore
 from tunelab.simulator.gauges import Sample, summed
 from tunelab.simulator.instance import Instance, Step
 from tunelab.simulator.request import Request
@@ -20,7 +21,7 @@ from tunelab.specs.server import engine_count, engines_in_replica
 class Cluster:
     """Whatever is due first happens first: a request is routed, or one instance advances.
 
-    The instances that reply come first in `instances`, and any that only prefill come after them.
+    The engines that reply come first in `engines`, and any that only prefill come after them.
     """
 
     def __init__(
@@ -32,22 +33,27 @@ class Cluster:
         strides: bool = True,
         prefill_config: Deployment | None = None,
     ) -> None:
-        """`prefill_config` is for the instances that only prefill, if theirs is another."""
+        """`prefill_config` is for the engines that only prefill, if theirs is another."""
         server, block_size = config.server, config.cache.block_size
         self.clients = Clients(load, block_size if config.enable_prefix_caching else None)
         prefilling = (server.prefill_replicas or 0) * engines_in_replica(server)
         self._replying = engine_count(server) - prefilling
-        self.instances: list[Instance] = []
+        self.engines: list[EngineCore] = []
+        self._instances: list[Instance] = []
+        self._together = together = config.engines_sharing_experts
         for number in range(engine_count(server)):
             replies = number < self._replying
             own = config if replies else prefill_config or config
             connector = connector_for(own, only_decodes=replies and prefilling > 0)
             on_end = partial(self._replied if replies else self._prefilled, number)
-            self.instances.append(Instance(own, constants, on_end, connector, strides=strides))
-        self._repliers = Replicas(server, self.instances[: self._replying], block_size)
+            self.engines.append(EngineCore(own, constants, on_end, connector))
+            if len(self.engines) % together == 0:
+                group = self.engines[-together:]
+                self._instances.append(Instance(own, constants, group, strides=strides))
+        self._repliers = Replicas(server, self.engines[: self._replying], block_size)
         self._prefillers = None
         if prefilling:
-            self._prefillers = Replicas(server, self.instances[self._replying :], block_size)
+            self._prefillers = Replicas(server, self.engines[self._replying :], block_size)
         self._in_prefill: dict[int, Request] = {}  # by index, as their clients sent them
         self._prefill_ends: list[tuple[float, int]] = []  # a heap of (time, index)
         self._wakes: list[tuple[float, int]] = []  # a heap of (time, instance); some are outdated
@@ -66,7 +72,7 @@ class Cluster:
                 due = min(sent, _earliest(self._prefill_ends))
             if _earliest(wakes) < due:
                 wake, number = heapq.heappop(wakes)
-                instance = self.instances[number]
+                instance = self._instances[number]
                 if wake == instance.next_event:
                     # Only a request that is sent, or another's reply that ends, can disturb it.
                     yield from instance.advance(min(math.nextafter(due, 0), _earliest(wakes)))
@@ -80,8 +86,8 @@ class Cluster:
                 self._deliver(self._in_prefill.pop(index), due)
 
     def samples(self) -> list[Sample]:
-        """The whole fleet's. Where a request visits two instances, its tokens are counted once."""
-        series = [instance.gauges.samples() for instance in self.instances]
+        """The whole fleet's. Where a request visits two engines, its tokens are counted once."""
+        series = [engine.gauges.samples() for engine in self.engines]
         if self._prefillers:
             for number, samples in enumerate(series):
                 hits = ("prefix_cache_queries", "prefix_cache_hits", "external_prefix_cache_hits")
@@ -102,12 +108,13 @@ class Cluster:
         number = self.clients.calls[request.index].engine = self._repliers.route(request, now)
         self._accept(number, request, now)
 
-    def _accept(self, number: int, request: Request, now: float) -> None:
-        self.instances[number].accept(request, now)
+    def _accept(self, engine: int, request: Request, now: float) -> None:
+        number, place = divmod(engine, self._together)
+        self._instances[number].accept(request, now, place)
         self._set_wake(number)
 
     def _set_wake(self, number: int) -> None:
-        if (time := self.instances[number].next_event) < math.inf:
+        if (time := self._instances[number].next_event) < math.inf:
             heapq.heappush(self._wakes, (time, number))
 
     def _prefilled(self, number: int, request: Request, ended: float) -> None:
@@ -120,13 +127,13 @@ class Cluster:
         self.clients.receive(request, ended)
 
     def _warm_up(self) -> None:
-        """A warm-up request is routed like any other, so it warms only the instances it meets."""
+        """A warm-up request is routed like any other, so it warms only the engines it meets."""
         for request in self.clients.warmups():
             for replicas, first in ((self._repliers, 0), (self._prefillers, self._replying)):
                 if replicas:
                     place = replicas.route(request, 0)
                     replicas.note_end(place, 0)
-                    self.instances[first + place].scheduler.warm(request)
+                    self.engines[first + place].scheduler.warm(request)
 
 
 def _earliest(heap: list[tuple[float, int]]) -> float:

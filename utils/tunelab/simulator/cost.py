@@ -1,5 +1,6 @@
 """How long one step takes, from the bytes that it moves and the arithmetic that it does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tunelab.simulator.all_reduce import all_reduce
@@ -67,12 +68,15 @@ class ForwardPass:
         gpu, server = config.gpu, config.server
         rates = _rates(gpu, constants, shape.quantization)
         # Each layer ends in an all-reduce, but a shared expert's is also that of the routed ones.
-        self._all_reduces = sum(g.count for g in shape.layers if not _beside_another(g))
-        self._is_split = server.tensor_parallel_size > 1
-        self._all_reduce = all_reduce(gpu, server.tensor_parallel_size)
+        layers = sum(g.count for g in shape.layers if not _beside_another(g))
+        ranks, engines = server.tensor_parallel_size, config.engines_sharing_experts
+        # Engines that share experts gather their tokens and scatter the sums: one among them all.
+        self._exchanges = _count(shape, Experts) if engines > 1 else 0
+        self._all_reduces = layers - self._exchanges if ranks > 1 else 0
+        self._all_reduce, self._exchange = all_reduce(gpu, ranks), all_reduce(gpu, ranks * engines)
         self._all_reduce_factor = constants.all_reduce_factor
         self._message_bytes = 2 * shape.hidden_size  # for each token
-        self.blocks = self._all_reduces / 2  # attention and a feed-forward layer make one
+        self.blocks = layers / 2  # attention and a feed-forward layer make one
 
         each_block, kernels = constants.kernel_layer_us, Kernels()
         if _quantises_inputs(shape.quantization, gpu):
@@ -88,6 +92,8 @@ class ForwardPass:
         narrowing = _count(shape, LatentAttention) * constants.latent_layer_us
         self._fixed = (self.blocks * each_block + routing + narrowing) / 1e6
         self._move_token = sum(map(_moved_bytes, shape.layers)) / rates.bytes
+        routed = (group for group in shape.layers if isinstance(group, Experts))
+        self._move_other_token = sum(map(_moved_bytes, routed)) / rates.bytes
         head = shape.vocab_size * shape.hidden_size
         self._read_head = 2 * head / rates.bytes
         self._sample = 2 * head / rates.flops[None] + shape.vocab_size * _LOGIT_BYTES / rates.bytes
@@ -96,7 +102,11 @@ class ForwardPass:
         total = self._fixed + work.requests * self._request + work.tokens * self._move_token
         for layer in self._layers:
             total += layer.seconds(work)
-        if self._is_split:
+        if self._exchanges:
+            exchanged = (work.tokens + work.other_tokens) * self._message_bytes
+            total += self._exchanges * self._exchange.seconds(exchanged) * self._all_reduce_factor
+            total += work.other_tokens * self._move_other_token
+        if self._all_reduces:
             one_all_reduce = self._all_reduce.seconds(work.tokens * self._message_bytes)
             total += self._all_reduces * one_all_reduce * self._all_reduce_factor
         return total + self._read_head + (work.requests + work.drafts) * self._sample
@@ -170,7 +180,21 @@ class CostModel:
         self._whole_decodes = config.cudagraph_mode.startswith("FULL")
         self._in_pieces = config.cudagraph_mode.endswith("PIECEWISE")
 
-    def step(self, work: Work) -> StepTime:
+    def step(self, works: Sequence[Work]) -> StepTime:
+        """Engines that share experts meet in every layer, so all wait for the slowest."""
+        if len(works) == 1:
+            return self._step_of(works[0])
+        tokens = sum(work.tokens for work in works)
+        for work in works:
+            work.other_tokens = tokens - work.tokens
+        times = list(map(self._step_of, works))
+        return StepTime(
+            prepare=max(time.prepare for time in times),
+            launch=max(time.launch for time in times),
+            gpu=max(time.gpu for time in times),
+        )
+
+    def _step_of(self, work: Work) -> StepTime:
         gpu = self._model.seconds(work)
         if self._draft:
             gpu += self._drafting(self._draft, work)
@@ -181,6 +205,7 @@ class CostModel:
         """One pass over the step's tokens makes the first draft. Each other takes one more."""
         context, window = work.context_tokens, work.window_tokens
         one_more = Work(work.requests, work.requests, context, context, 0, 0, window, window)
+        one_more.other_tokens = work.other_tokens * work.requests // work.tokens
         further = self._config.num_speculative_tokens - 1
         return draft.seconds(replace(work, drafts=0)) + further * draft.seconds(one_more)
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tunelab import memory
@@ -14,9 +14,10 @@ from tunelab.simulator.cache_layout import CacheLayout, cache_layout
 from tunelab.simulator.drafts import Draft
 from tunelab.simulator.working_memory import WorkingMemory, working_memory
 from tunelab.specs.gpus import BLACKWELL, GpuModel
+from tunelab.specs.layers import Experts, Layers
 from tunelab.specs.load import Load, Mix, check_length, longest_request, parts_of
 from tunelab.specs.models import ModelShape
-from tunelab.specs.server import Server
+from tunelab.specs.server import Server, engines_in_replica
 from tunelab.specs.speculation import Speculation
 from tunelab.specs.values import non_default
 
@@ -48,9 +49,30 @@ class Deployment(Resolved):
     def draft_shape(self) -> ModelShape | None:
         return self._share_of(self.draft.shape) if self.draft else None
 
+    @property
+    def engines_sharing_experts(self) -> int:
+        """Data-parallel engines each hold all of a model's other layers."""
+        return engines_in_replica(self.server) if self.model.has_experts else 1
+
     def _share_of(self, model: ModelShape) -> ModelShape:
         ranks = self.server.tensor_parallel_size * self.server.one_rank_of
-        return model.rank_share(ranks, expert_parallel=bool(self.server.enable_expert_parallel))
+        share = model.rank_share(ranks, expert_parallel=bool(self.server.enable_expert_parallel))
+        if self.engines_sharing_experts == 1:
+            return share
+        return replace(share, groups=tuple(map(self._among_engines, share.groups)))
+
+    def _among_engines(self, group: Layers) -> Layers:
+        engines = self.engines_sharing_experts
+        if not isinstance(group, Experts):
+            return group
+        if self.server.enable_expert_parallel:
+            return group.dealt_out(group.expert_ranks * engines)
+        if not group.splits_over(engines):
+            raise SettingsError(
+                f"The experts of {self.model.name} cannot be sliced among {engines} data-parallel "
+                "engines. Deal them out whole, with enable_expert_parallel."
+            )
+        return group.rank_share(engines)
 
     @property
     def num_speculative_tokens(self) -> int:

@@ -23,6 +23,7 @@ class Work:
     prompt_pairs: float = 0  # of the pairs, those in prompts
     window_tokens: float = 0  # as context_tokens and attention_pairs, in a sliding window
     window_pairs: float = 0
+    other_tokens: int = 0  # of the other engines that share these experts
 
 
 class Rates(NamedTuple):
@@ -83,7 +84,7 @@ class ExpertMatrices:
         self._known: dict[int, float] = {}
 
     def seconds(self, work: Work) -> float:
-        if (tokens := work.tokens) not in self._known:
+        if (tokens := work.tokens + work.other_tokens) not in self._known:
             reading = self._busiest(tokens) * self._read
             self._known[tokens] = self._read_router + roofline(reading, tokens * self._token)
         return self._known[tokens]

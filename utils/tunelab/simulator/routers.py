@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 
 from tunelab.releases.commands import behind_ray
-from tunelab.simulator.instance import Instance
+from tunelab.simulator.engine_core import EngineCore
 from tunelab.simulator.request import Request
 from tunelab.specs.server import Server, engines_in_replica
 
@@ -85,9 +85,9 @@ class CacheAware(Router):
 class DataParallel(Router):
     """vLLM's own, among one server's engines: DPLBAsyncMPClient in v1/engine/core_client.py."""
 
-    def __init__(self, instances: Sequence[Instance]) -> None:
-        super().__init__(len(instances))
-        self._schedulers = [instance.scheduler for instance in instances]
+    def __init__(self, engines: Sequence[EngineCore]) -> None:
+        super().__init__(len(engines))
+        self._schedulers = [engine.scheduler for engine in engines]
 
     def policy(self, request: Request) -> int:
         """The lowest score. The search starts one further on each time, to share out ties."""
@@ -102,18 +102,18 @@ class DataParallel(Router):
 
 
 class Replicas:
-    """Instances that do the same job, with the routing in front of them."""
+    """Engines that do the same job, with the routing in front of them."""
 
-    def __init__(self, server: Server, instances: Sequence[Instance], block_size: int) -> None:
-        self._is_alone = len(instances) == 1  # no choice to make, so no loads to count
+    def __init__(self, server: Server, engines: Sequence[EngineCore], block_size: int) -> None:
+        self._is_alone = len(engines) == 1  # no choice to make, so no loads to count
         self._size = size = engines_in_replica(server)
-        groups = [instances[first : first + size] for first in range(0, len(instances), size)]
+        groups = [engines[first : first + size] for first in range(0, len(engines), size)]
         self._router = _router_for(server, len(groups), block_size)
         self._balancers = [DataParallel(g) if size > 1 else RoundRobin(1) for g in groups]
-        self._ends: list[tuple[float, int]] = []  # a heap of (time, instance), not yet counted
+        self._ends: list[tuple[float, int]] = []  # a heap of (time, place), not yet counted
 
     def route(self, request: Request, now: float) -> int:
-        """The place in `instances` of the one that is to serve it."""
+        """The place in `engines` of the one that is to serve it."""
         if self._is_alone:
             return 0
         while self._ends and self._ends[0][0] <= now:
@@ -123,10 +123,10 @@ class Replicas:
         replica = self._router.route(request)
         return replica * self._size + self._balancers[replica].route(request)
 
-    def note_end(self, instance: int, time: float) -> None:
+    def note_end(self, place: int, time: float) -> None:
         """An engine knows of a reply's end before its API process has sent all of it."""
         if not self._is_alone:
-            heapq.heappush(self._ends, (time, instance))
+            heapq.heappush(self._ends, (time, place))
 
 
 def _router_for(server: Server, replicas: int, block_size: int) -> Router:

@@ -12,7 +12,7 @@ from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.known_error import in_words
 from tunelab.simulator.startup import deploy, release_to_simulate
 from tunelab.specs.load import Load, Mix, bounds, parts_of
-from tunelab.specs.server import Server, engine_count, engines_in_replica
+from tunelab.specs.server import Server, engine_count
 
 MAX_OUTPUT_TOKENS = 30_000_000  # each has a time, and about 80 bytes while the table is built
 
@@ -75,10 +75,10 @@ def _beyond_calibration(config: Deployment) -> Iterator[str]:
             "The simulator is not calibrated for disaggregated prefill and decode. docs/fleets.md "
             "gives its error on the few published runs."
         )
-    if engines_in_replica(server) > 1 and config.model.has_experts:
+    if config.engines_sharing_experts > 1:
         yield (
-            "The simulator is not calibrated for data parallelism with experts. It gives each "
-            "engine the whole model, while vLLM shares the experts out and steps them together."
+            "The simulator is not calibrated for data parallelism with experts. docs/fleets.md "
+            "gives its error on the few published runs."
         )
 
 

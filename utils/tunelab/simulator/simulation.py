@@ -33,7 +33,7 @@ def simulate_steps(
     if engine_count(server) > 1:
         raise SettingsError("A table of steps is for one engine, and this server has several.")
     cluster = Cluster(setup.config, setup.constants, load, strides=False)
-    scheduler, calls, rows = cluster.instances[0].scheduler, cluster.clients.calls, []
+    scheduler, calls, rows = cluster.engines[0].scheduler, cluster.clients.calls, []
     pool = scheduler.pool
     for number, step in enumerate(cluster.steps(), 1):
         shared = (1000 * step.start, 1000 * step.end, pool.num_blocks - pool.num_free_blocks)

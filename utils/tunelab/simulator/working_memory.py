@@ -49,8 +49,9 @@ def working_memory(config: Deployment) -> WorkingMemory:
     shape, budget = config.shape, config.max_num_batched_tokens
     vocabulary = shape.vocab_size * config.server.tensor_parallel_size  # logits are gathered
     logits = config.max_num_seqs * vocabulary
+    resident = _resident_gib(config) * GIB + logits * config.traits.resident_sampler_bytes
     return WorkingMemory(
-        resident=_resident_gib(config) * GIB + logits * config.traits.resident_sampler_bytes,
+        resident=resident + _workspace_for_other_engines(config),
         step=budget * 2 * max(map(_values_per_token, shape.layers)),
         sampling=logits * _sampler_bytes(config),
         compiling=_compiling_bytes(config),
@@ -66,6 +67,13 @@ def _values_per_token(group: Layers) -> int:
     return 3 * group.hidden_size
 
 
+def _workspace_for_other_engines(config: Deployment) -> int:
+    """Experts get every engine's tokens, and keep two 16-bit buffers for the most that can come."""
+    tokens = (config.engines_sharing_experts - 1) * config.max_num_batched_tokens
+    routed = (group for group in config.shape.layers if isinstance(group, Experts))
+    return tokens * 2 * max((2 * g.per_token * g.hidden_size for g in routed), default=0)
+
+
 def _sampler_bytes(config: Deployment) -> float:
     return SORTING_SAMPLER_BYTES if config.engine == "v0" else config.traits.sampler_bytes
 
@@ -73,7 +81,7 @@ def _sampler_bytes(config: Deployment) -> float:
 def _resident_gib(config: Deployment) -> float:
     traits, hopper = config.traits, config.gpu.capability >= HOPPER
     size = traits.runtime_gib + (traits.hopper_runtime_gib if hopper else 0)
-    if config.server.tensor_parallel_size > 1:
+    if config.server.tensor_parallel_size * config.engines_sharing_experts > 1:
         size += traits.hopper_all_reduce_gib if hopper else _ALL_REDUCE_GIB
     if traits.counts_cudagraphs and config.cudagraph_mode != "NONE":
         size += _HOPPER_GRAPHS_GIB if hopper else _GRAPHS_GIB

@@ -15,7 +15,8 @@ from tunelab.releases.commands import flag_for
 from tunelab.results.run import Run
 from tunelab.simulator.simulation import simulate
 from tunelab.specs.load import Length, Load, Mix
-from tunelab.specs.server import Server
+from tunelab.specs.model_configs import find_model
+from tunelab.specs.server import Server, engines_in_replica
 from tunelab.specs.values import from_toml
 from tunelab.triage.identity import Identity, server_of
 
@@ -43,7 +44,11 @@ class Twin:
         self._prompt, self._reply = (max(2, round(each)) for each in activity.lengths)
         self.users = min(_MOST_USERS, math.ceil(activity.lasting_open))
         self._tried: dict[str, list[tuple[str, Run]]] = {}
-        self._server = self._speculating(self._sized(server_of(identity)))
+        server = server_of(identity)
+        if not find_model(server)[0].has_experts:  # the evidence is of one engine, which will do
+            server = server.replace(data_parallel_size=None)
+        self._engines = engines_in_replica(server)
+        self._server = self._speculating(self._sized(server))
         self._load = self._traffic()
         self.run = self._simulate(self._server, self._load)
 
@@ -81,7 +86,8 @@ class Twin:
         return tuple(self._beside(change, run) for change, run in telling or tried)
 
     def _capacity(self) -> str:
-        served, growth = self.run.summary()["request_throughput"], self._activity.growth
+        served = self.run.summary()["request_throughput"] / self._engines
+        growth = self._activity.growth
         text = f"Simulated, one replica finishes about {served:,.1f} such requests a second"
         if not (growth and growth.arrived):
             return f"{text}."
@@ -166,6 +172,7 @@ class Twin:
         )
 
     def _users_load(self, users: int, prompt: int = 0, cached: float | None = None) -> Load:
+        users = min(_MOST_USERS, users * self._engines) if self._engines > 1 else users
         prompt, room = prompt or self._prompt, self._server.max_model_len or math.inf
         prompt = int(max(1, min(prompt, room - self._reply)))
         spread = int(max(0, min(_SPREAD * self._reply, room - prompt - self._reply)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tunelab.errors import SettingsError
 from tunelab.simulator.deployment import Deployment
-from tunelab.specs.server import Server, is_given
+from tunelab.specs.server import Server, engines_in_replica, is_given
 from tunelab.specs.values import one_of
 
 ALLOWANCES = ("quantization", "speculation", "disaggregation")
@@ -45,6 +45,7 @@ def kinds_of(server: Server, unsplit: Deployment, allow: set[str]) -> list[Serve
 def expert_splits(server: Server, unsplit: Deployment) -> Iterator[Server]:
     """Several GPUs can each take a slice of every expert, or some whole ones."""
     yield server
+    engines = engines_in_replica(server)
     is_free = not is_given(server, "enable_expert_parallel")
-    if unsplit.model.has_experts and is_free and server.tensor_parallel_size > 1:
+    if unsplit.model.has_experts and is_free and server.tensor_parallel_size * engines > 1:
         yield server.replace(enable_expert_parallel=True)

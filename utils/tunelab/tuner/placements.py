@@ -143,7 +143,7 @@ def unsplit_of(server: Server, release: Release) -> Deployment:
     endless = replace(built_in_gpus()[DEFAULT_GPU], memory_gib=_ENDLESS_GIB)
     server = server.replace(kv_cache_memory_bytes=None, num_gpu_blocks_override=None)
     deploy(server, endless, release)  # refuses a given size that the model does not split over
-    return deploy(server.replace(tensor_parallel_size=1), endless, release)
+    return deploy(server.replace(tensor_parallel_size=1, data_parallel_size=None), endless, release)
 
 
 def _request_tokens(unsplit: Deployment, asked: int | None) -> int:
@@ -164,7 +164,8 @@ def _sizes(server: Server, unsplit: Deployment, card: GpuModel) -> list[int]:
     valid = unsplit.model.tensor_parallel_sizes()
     sizes = [size for size in valid if size <= GPUS_IN_A_NODE or size == 2 * GPUS_IN_A_NODE]
     # A refusal is slow, as it looks for what would fit, so only the largest is tried in vain.
-    hold_weights = [size for size in sizes if size * card.memory_gib * GIB > unsplit.weight_bytes]
+    each_rank = engines_in_replica(server) * card.memory_gib * GIB  # engines may share experts
+    hold_weights = [size for size in sizes if size * each_rank > unsplit.weight_bytes]
     return hold_weights or sizes[-1:]
 
 
