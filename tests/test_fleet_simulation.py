@@ -103,7 +103,7 @@ def test_a_fleet_conserves_tokens_and_blocks_and_keeps_time_in_order(server, loa
     for step in cluster.steps():
         computed += step.steps * sum(request.num_scheduled_tokens for request in step.batch)
         assert all(cluster.clients.calls[r.index].sent < step.start for r in step.batch)
-        assert len(step.batch) <= server.max_num_seqs
+        assert all(len(engine.batch) <= server.max_num_seqs for engine in cluster.engines)
     calls, samples = cluster.clients.calls, cluster.samples()
     for before, call in zip([None, *calls], calls, strict=False):
         assert (np.diff([call.sent, *call.token_times]) > 0).all()
@@ -161,7 +161,7 @@ def test_an_instance_gives_the_same_however_finely_its_clock_is_advanced():
     setup, results = prepare(SERVER, CHAT, "h100", None), []
     for tick in (1, 0.001):
         engine = EngineCore(setup.config, setup.constants, lambda *_: None)
-        instance = Instance(setup.config, setup.constants, [engine])
+        instance = Instance(setup.config, [engine])
         requests = [Request(index, 100, 400) for index in range(3)]
         for second in range(9):
             if second < len(requests):

@@ -82,7 +82,7 @@ def async_scheduling(says, near, lesson):
     fitted = setup.config.release.version == "0.36.0" and not setup.warnings
     says("fitted to vLLM 0.36.0 on an H200", fitted)
     context = lesson.short.input_tokens + lesson.short.output_tokens / 2
-    step = CostModel(setup.config, setup.constants).step([Work(1, 1, context, context)])
+    step = CostModel(setup.config, setup.constants).step(Work(1, 1, context, context))
     parts = round(1000 * (step.prepare + step.launch), 1), round(1000 * step.gpu, 1)
     says(
         "1.3 ms of the CPU and 4.8 ms of the GPU",

@@ -49,7 +49,7 @@ class Cluster:
             self.engines.append(EngineCore(own, constants, on_end, connector))
             if len(self.engines) % together == 0:
                 group = self.engines[-together:]
-                self._instances.append(Instance(own, constants, group, strides=strides))
+                self._instances.append(Instance(own, group, strides=strides))
         self._repliers = Replicas(server, self.engines[: self._replying], block_size)
         self._prefillers = None
         if prefilling:

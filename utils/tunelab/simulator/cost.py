@@ -1,6 +1,5 @@
 """How long one step takes, from the bytes that it moves and the arithmetic that it does."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tunelab.simulator.all_reduce import all_reduce
@@ -180,21 +179,7 @@ class CostModel:
         self._whole_decodes = config.cudagraph_mode.startswith("FULL")
         self._in_pieces = config.cudagraph_mode.endswith("PIECEWISE")
 
-    def step(self, works: Sequence[Work]) -> StepTime:
-        """Engines that share experts meet in every layer, so all wait for the slowest."""
-        if len(works) == 1:
-            return self._step_of(works[0])
-        tokens = sum(work.tokens for work in works)
-        for work in works:
-            work.other_tokens = tokens - work.tokens
-        times = list(map(self._step_of, works))
-        return StepTime(
-            prepare=max(time.prepare for time in times),
-            launch=max(time.launch for time in times),
-            gpu=max(time.gpu for time in times),
-        )
-
-    def _step_of(self, work: Work) -> StepTime:
+    def step(self, work: Work) -> StepTime:
         gpu = self._model.seconds(work)
         if self._draft:
             gpu += self._drafting(self._draft, work)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tunelab.simulator.api_process import ApiProcess, BatchingApiProcess, Output
 from tunelab.simulator.connectors import Connector
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.cost import Constants, CostModel, StepTime
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.gauges import Gauges
 from tunelab.simulator.layer_costs import Work
@@ -29,18 +29,19 @@ class EngineCore:
         """`on_reply` is given each request whose reply has ended, and the time of that."""
         self.scheduler = scheduler_for(config, connector)
         self.gauges = Gauges(self.scheduler)
-        self.on_reply = on_reply
         self.api = ApiProcess(constants)
         if (interval := tokens_in_chunk(config.server)) > 1:
             self.api = BatchingApiProcess(constants, interval, self.scheduler.acceptance_length)
         self.batch: list[Request] = []
-        self.sampling: list[Request] = []  # those that the step takes far enough to get a token
         self.work = Work(0, 0, 0, 0)
+        self._sampling: list[Request] = []  # those that the step takes far enough to get a token
+        self._output: Output | None = None  # of the last step, until it is handed over
+        self._cost, self._on_reply = CostModel(config, constants), on_reply
         self._window = max((window for window, _ in config.cache.windows), default=0)
         self._width = 1 + config.num_speculative_tokens  # tokens in a request's decoding step
 
-    def schedule(self, now: float) -> list[Request]:
-        """Take new requests, and choose the next step's batch."""
+    def schedule(self, now: float) -> bool:
+        """Take new requests, and choose the next step's batch. False if it has none."""
         scheduler = self.scheduler
         for request in self.api.arrivals(now):
             scheduler.add(request)
@@ -48,7 +49,17 @@ class EngineCore:
         self.batch = scheduler.schedule(now) if has_requests else []
         if self.batch:
             self._survey()
-        return self.batch
+        return bool(self.batch)
+
+    def step_time(self) -> StepTime:
+        return self._cost.step(self.work)
+
+    def has_preempted(self) -> bool:
+        return bool(self.scheduler.preempted)
+
+    def start_loads(self, gpu_free: float) -> None:
+        if self.scheduler.to_load:
+            self.scheduler.start_loads(gpu_free)
 
     def next_arrival(self) -> float:
         """Of a request, or of the blocks that one is waiting for."""
@@ -62,7 +73,7 @@ class EngineCore:
             return False
         if not self.batch:
             return True
-        all_decode = work.tokens - work.drafts == len(self.sampling) == len(scheduler.running)
+        all_decode = work.tokens - work.drafts == len(self._sampling) == len(scheduler.running)
         return all_decode and work.tokens == self._width * len(self.batch)
 
     def steps_unchanged(self) -> int:
@@ -87,9 +98,23 @@ class EngineCore:
         if self._window:
             self._add_windows(grown / 2)
 
-    def update(self, count: int) -> Output:
-        """After `count` steps, returns the tokens of the last one."""
-        return Output(self.sampling, self.scheduler.update(self.batch, count))
+    def note_step(self, start: float, end: float, count: int) -> None:
+        self.gauges.note_step(start, end, count * len(self._sampling))
+
+    def update(self, count: int, first_ready: float, period: float) -> None:
+        """After `count` steps. The last one's tokens are kept until `hand_over`."""
+        if count > 1:
+            self.api.stream(Output(self._sampling, [], count - 1, period), first_ready)
+        self._output = Output(self._sampling, self.scheduler.update(self.batch, count))
+
+    def hand_over(self, ready: float) -> bool:
+        """Returns whether a reply has ended."""
+        if not (output := self._output):
+            return False
+        self._output, ended = None, self.api.stream(output, ready)
+        for request in output.finished:
+            self._on_reply(request, ended)
+        return bool(output.finished)
 
     def _survey(self) -> None:
         tokens = context = pairs = prompt_pairs = drafts = 0
@@ -115,7 +140,7 @@ class EngineCore:
         stored = held * pool.block_size
         repeated = max(0, context - stored)  # shared blocks, which several requests read
         read = context - _REPEATS_SAVED * repeated
-        self.sampling = sampling
+        self._sampling = sampling
         self.work = Work(len(batch), tokens, read, pairs + prompt_pairs, drafts, prompt_pairs)
         if self._window:
             self._add_windows()

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
-from tunelab.simulator.api_process import Output
-from tunelab.simulator.cost import Constants, CostModel, StepTime
+from tunelab.simulator.cost import StepTime
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.engine_core import EngineCore
+from tunelab.simulator.lockstep import Lockstep
 from tunelab.simulator.request import Request
 
 _LONGEST_STRIDE_S = 0.5  # its steps are given one length, and no metric is sampled between them
@@ -16,7 +16,7 @@ _LONGEST_STRIDE_S = 0.5  # its steps are given one length, and no metric is samp
 
 @dataclass(slots=True)
 class Step:
-    """One engine's step, or a stride of `steps` in which the same requests decode."""
+    """One step, or a stride of `steps` in which the same requests decode."""
 
     start: float
     end: float
@@ -33,20 +33,15 @@ class Instance:
     """
 
     def __init__(
-        self,
-        config: Deployment,
-        constants: Constants,
-        engines: Sequence[EngineCore],
-        *,
-        strides: bool = True,
+        self, config: Deployment, engines: Sequence[EngineCore], *, strides: bool = True
     ) -> None:
         self.next_event = math.inf  # before this time, `advance` has nothing to do
         self._engines, self._strides = engines, strides
-        self._cost = CostModel(config, constants)
+        self._engine = engines[0] if len(engines) == 1 else Lockstep(engines)
         self._overlaps = config.async_scheduling
         # These two handle a step's output only once they have launched the next step.
         self._holds_output = self._overlaps or config.engine == "v0"
-        self._held: list[tuple[EngineCore, Output]] = []
+        self._has_output = False
         self._now = self._gpu_free = self._until = 0.0
         self._events = self._loop()
 
@@ -68,32 +63,32 @@ class Instance:
             yield event
 
     def _loop(self) -> Iterator[Step | float]:
-        engines = self._engines
+        engine = self._engine
         while True:
             while self._now > self._until:
                 yield self._now
-            if busy := [engine for engine in engines if engine.schedule(self._now)]:
-                yield from self._run(busy)
-            elif any(engine.scheduler.to_load for engine in engines):
-                self._start_loads()
-            elif self._held:
+            if engine.schedule(self._now):
+                yield from self._run()
+                continue
+            engine.start_loads(self._gpu_free)
+            if self._has_output:
                 yield from self._hand_over(self._gpu_free)
-            elif not any(engine.scheduler.preempted for engine in engines):
-                while (arrival := self._next_arrival()) > self._until:
+            elif not engine.has_preempted():
+                while (arrival := engine.next_arrival()) > self._until:
                     yield arrival
                 self._now = arrival
 
-    def _run(self, busy: list[EngineCore]) -> Iterator[Step | float]:
-        time = self._cost.step([engine.work for engine in busy])
-        if self._held:
+    def _run(self) -> Iterator[Step | float]:
+        engine = self._engine
+        time = engine.step_time()
+        if self._has_output:
             yield from self._hand_over(self._now + time.prepare + time.launch)
         count, period = 1, 0.0
-        if self._strides and all(map(EngineCore.is_settled, self._engines)):
-            count = yield from self._steps_undisturbed(busy, time)
+        if self._strides and engine.is_settled():
+            count = yield from self._steps_undisturbed(time)
         if count > 1:
-            for engine in busy:
-                engine.stride(count)
-            time = self._cost.step([engine.work for engine in busy])
+            engine.stride(count)
+            time = engine.step_time()
             period = self._period(time)
 
         start, begun = max(self._now, self._gpu_free), self._now + time.prepare
@@ -102,43 +97,31 @@ class Instance:
         # Async scheduling prepares the next step while this one runs, but no further ahead.
         self._now = later + (max(begun + time.launch, start) if self._overlaps else first_end)
         self._gpu_free = later + first_end
-        self._start_loads()
+        engine.start_loads(self._gpu_free)
+        engine.note_step(start, self._gpu_free, count)
+        yield Step(start, self._gpu_free, count, engine.batch)
 
         # V0 sends a step's tokens after the next launch.
         lag = time.prepare + time.launch if self._holds_output and not self._overlaps else 0
-        for engine in busy:
-            engine.gauges.note_step(start, self._gpu_free, count * len(engine.sampling))
-            yield Step(start, self._gpu_free, count, engine.batch)
-            if count > 1:  # all but the stride's last tokens
-                engine.api.stream(Output(engine.sampling, [], count - 1, period), first_end + lag)
-            self._held.append((engine, engine.update(count)))
+        engine.update(count, first_end + lag, period)
+        self._has_output = True
         if not self._holds_output:
             yield from self._hand_over(self._gpu_free)
 
-    def _steps_undisturbed(
-        self, busy: list[EngineCore], time: StepTime
-    ) -> Generator[float, None, int]:
+    def _steps_undisturbed(self, time: StepTime) -> Generator[float, None, int]:
         """Waits for the last step of a stride to begin, as a new request would cut it short."""
         begun, period = max(self._now + time.prepare, self._gpu_free), self._period(time)
-        quiet = self._next_arrival() - begun
+        quiet = self._engine.next_arrival() - begun
         if quiet < period:
             return 1
-        count = min(map(EngineCore.steps_unchanged, busy))
+        count = self._engine.steps_unchanged()
         while True:
             count = int(min(count, 1 + quiet / period, 1 + _LONGEST_STRIDE_S / period))
             last_begins = begun + (count - 1) * period
             if count <= 1 or last_begins <= self._until:
                 return max(1, count)
             yield last_begins
-            quiet = self._next_arrival() - begun
-
-    def _next_arrival(self) -> float:
-        return min(map(EngineCore.next_arrival, self._engines))
-
-    def _start_loads(self) -> None:
-        for engine in self._engines:
-            if engine.scheduler.to_load:
-                engine.scheduler.start_loads(self._gpu_free)
+            quiet = self._engine.next_arrival() - begun
 
     def _period(self, time: StepTime) -> float:
         if self._overlaps:
@@ -149,9 +132,6 @@ class Instance:
         ready = max(earliest, self._gpu_free)
         while ready > self._until:  # the API process first reads what is sent before then
             yield ready
-        for engine, output in self._held:
-            ended = engine.api.stream(output, ready)
-            for request in output.finished:
-                engine.on_reply(request, ended)
-                self._until = ready
-        self._held.clear()
+        if self._engine.hand_over(ready):
+            self._until = ready
+        self._has_output = False
