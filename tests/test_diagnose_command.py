@@ -8,9 +8,10 @@ import pytest
 from aiohttp import web
 
 from helpers import tunelab
-from simulated_evidence import page, periodic
+from simulated_evidence import GAPS, TOKENS, histogram, page, periodic
 from standin import StandIn
 from tunelab import Load, Runs, Server, TunelabError, simulate
+from tunelab.observe.activity import Activity
 from tunelab.observe.server_log import WINDOW
 from tunelab.results.storage import write_runs
 from tunelab.triage.examination import examine
@@ -96,6 +97,50 @@ def test_of_several_engines_the_busiest_is_diagnosed(tmp_path, other):
     )
     assert [sample.running for sample in found.samples] == [8] * 4
     assert "2 engines" in found.notes[0]
+
+
+def test_a_line_that_adds_up_engines_reads_as_their_mean(tmp_path):
+    summed = [
+        periodic(10 * at, 32, 4 * (50 + at), 3, 16000, 4000).replace(
+            "Engine 000", "4 Engines Aggregated"
+        )
+        for at in range(4)
+    ]
+    found = seen(saved(tmp_path, [*START, *summed], "summed.log"))
+    assert found.samples == seen(saved(tmp_path, LOG)).samples
+    assert "their mean" in found.notes[0]
+
+
+def scrape_with_steps(steps, engines=1):
+    counts = histogram("inter_token_latency_seconds", [0.007] * 35_501, GAPS)
+    counts |= histogram("iteration_tokens_total", [16] * steps, TOKENS)
+    counts |= {f'num_requests_running{{engine="{at}"}}': 0 for at in range(engines)}
+    return page(counts)
+
+
+@pytest.mark.parametrize(
+    ("lines", "command"),
+    [
+        ([scrape_with_steps(2340)], None),
+        (["non-default args: {'api_server_count': 3}", scrape_with_steps(6701)], None),
+        ([scrape_with_steps(6701)], "vllm serve m --api-server-count 3"),
+        ([scrape_with_steps(6701)], "vllm serve m -asc=3"),
+        ([scrape_with_steps(4621, engines=2)], None),
+        (["process_start_time_seconds 1e9", scrape_with_steps(2340, engines=2)], None),
+        (["non-default args: {'data_parallel_size': 2}", scrape_with_steps(2340, engines=2)], None),
+    ],
+)
+def test_the_batch_is_the_same_however_many_api_processes_count_its_steps(tmp_path, lines, command):
+    """The counts of steps are 0.36.0's, with one, two and three processes under one load."""
+    given = Given(server=command and Server.from_command(command))
+    activity = Activity(examine(seen(saved(tmp_path, lines)), given).seen)
+    assert activity.running == pytest.approx(35_501 / 2340, rel=0.05)
+
+
+def test_a_log_of_several_api_processes_says_why_it_has_no_periodic_lines(tmp_path):
+    start = [line.replace("'max_num_seqs'", "'api_server_count'") for line in START]
+    notes = examine(seen(saved(tmp_path, start)), Given()).notes
+    assert "With 8 API processes, vLLM writes no periodic lines" in " ".join(notes)
 
 
 def test_only_the_last_start_with_traffic_counts(tmp_path):

@@ -38,6 +38,12 @@ def causes(examination):
     return [finding.cause for finding in examination.findings]
 
 
+def gain_of(prediction):
+    told = re.search(r"throughput (\S+) to (\S+)", prediction)
+    before, after = (float(each.replace(",", "")) for each in told.groups())
+    return after / before
+
+
 def lines(*rows, **figures):
     return "\n".join(periodic(10 * at, *row, **figures) for at, row in enumerate(rows))
 
@@ -102,16 +108,48 @@ def test_a_healthy_server_gets_no_finding(examined, load):
 def test_a_remedy_is_tried_in_the_simulator(examined):
     load = Load(512, 128, concurrency=64, requests=256)
     (finding,) = examined(*evidence_of(DENSE.replace(max_num_seqs=8), load), given=KNOWN).findings
-    told = re.match(
-        r"Simulated, with --max-num-seqs 64: throughput (\S+) to (\S+)", finding.predictions[0]
-    )
-    before, after = (float(each.replace(",", "")) for each in told.groups())
+    assert finding.predictions[0].startswith("Simulated, with --max-num-seqs 64: ")
     limited, lifted = (
         simulate(DENSE.replace(max_num_seqs=limit), load, vllm_version="current").summary()
         for limit in (8, 64)
     )
     real = lifted["output_throughput"] / limited["output_throughput"]
-    assert after / before == pytest.approx(real, rel=0.2)
+    assert gain_of(finding.predictions[0]) == pytest.approx(real, rel=0.2)
+
+
+def test_naming_the_model_does_not_hide_a_limit_whose_flag_is_unknown(examined):
+    log, scrape = evidence_of(
+        DENSE.replace(max_num_seqs=8), Load(512, 128, concurrency=64, requests=800)
+    )
+    pasted = "\n".join(line for line in log.splitlines() if "Running" in line)
+    for evidence in (scrape, pasted):
+        finding = examined(evidence, given=KNOWN).findings[0]
+        assert finding.cause == "sequence_limit"
+        assert gain_of(finding.predictions[0]) > 2
+
+
+@pytest.mark.parametrize("has_log", [True, False])
+def test_a_cache_that_no_flag_made_small_is_simulated_at_its_real_size(examined, has_log):
+    small = SHORT.replace(kv_cache_memory_bytes=2**31)
+    log, scrape = evidence_of(small, Load(1024, 512, concurrency=48))
+    log = log.replace("kv_cache_memory_bytes", "something_else") if has_log else ""
+    found = examined(log, scrape, given=KNOWN)
+    assert causes(found)[0] == "kv_cache" and gain_of(found.findings[0].predictions[0]) > 1.3
+    assert "GiB smaller than we expect" in " ".join(found.notes)
+
+
+def test_a_cache_of_the_expected_size_gets_no_note(examined):
+    found = examined(*evidence_of(DENSE, Load(512, 128, concurrency=8)), given=KNOWN)
+    notes = " ".join(found.notes)
+    assert "when simulated" in notes and "smaller" not in notes
+
+
+@pytest.mark.parametrize(("prompt", "cause"), [(4000, "sequence_limit"), (600_000, "overload")])
+def test_a_batch_just_short_of_its_limit_is_at_it_unless_its_steps_are_full(
+    examined, prompt, cause
+):
+    start = "non-default args: {'max_num_seqs': 16, 'max_num_batched_tokens': 8192}"
+    assert causes(examined(start, lines((14, 48, 1, prompt, 2000))))[0] == cause
 
 
 def test_overload_is_told_how_many_replicas_it_needs(examined):

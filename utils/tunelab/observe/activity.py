@@ -25,7 +25,8 @@ _LONG_LOG = 20
 
 class Activity:
     def __init__(self, seen: Observation) -> None:
-        self.seen, self.totals, self.startup = seen, seen.totals, seen.startup
+        self.seen, self.startup = seen, seen.startup
+        self.totals = seen.totals.of_whole_steps(self.startup.api_processes or 1)
         self.busy = [sample for sample in seen.samples if sample.open]
 
     @property

@@ -18,6 +18,7 @@ _PREEMPTED = 0.01  # for each request
 _HEAVY = 0.2  # share of the open requests that wait
 _LONG_QUEUE = 1 / 3  # share of a request's time
 _LEAST_DEFAULT = 256  # of max_num_seqs on a GPU
+_LEAST_BUDGET = 2048  # the default of max_num_batched_tokens, likewise
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,7 @@ def _max_num_seqs(activity: Activity) -> int | None:
 def _capped(activity: Activity, queued: list[Sample]) -> list[Sample]:
     """The samples whose batch was at max_num_seqs. If that is not known, a level shows it."""
     if limit := _max_num_seqs(activity):
-        return [
-            sample
-            for sample in queued
-            if _AT_LIMIT * limit <= sample.running and sample.open > limit
-        ]
+        return [sample for sample in queued if _is_at(limit, sample, activity)]
     most = max((sample.running for sample in activity.busy), default=0)
     if not most or (activity.startup.flags is not None and most < _LEAST_DEFAULT):
         return []
@@ -99,6 +96,24 @@ def _capped(activity: Activity, queued: list[Sample]) -> list[Sample]:
         return []
     level = [each for each in queued if each.running == most and not _is_full(each)]
     return level if len(level) > max(1, len(queued) / 2) or level == activity.busy else []
+
+
+def _is_at(limit: int, sample: Sample, activity: Activity) -> bool:
+    """Several replies may have just ended. The batch is then short, with nothing else to blame."""
+    if sample.open <= limit or sample.running < limit / 2:
+        return False
+    if sample.running >= _AT_LIMIT * limit:
+        return True
+    return bool(activity.prefill_ratio) and not (_is_full(sample) or _is_heavy(activity, limit))
+
+
+def _is_heavy(activity: Activity, batch: float) -> bool:
+    """Whether steps of so many requests spend most of the token budget."""
+    return activity.step_tokens(batch) > _token_budget(activity) / 2
+
+
+def _token_budget(activity: Activity) -> int:
+    return activity.startup.max_num_batched_tokens or _LEAST_BUDGET
 
 
 def _cache(activity: Activity, full: list[Sample]) -> Limit:
@@ -155,9 +170,8 @@ def _from_totals(activity: Activity) -> Limit | None:
     if usage and _is_full(Sample(0, batch, 1, usage / _FULL)):
         held = f"So many take about {min(usage, 1):.0%} of the KV cache."
         return Limit("kv_cache", (*evidence, held), activity.fixed_share(batch), sure=False)
-    budget = activity.startup.max_num_batched_tokens or 2048
-    if activity.step_tokens(batch) > budget / 2 or (limit and batch < limit / 2):
-        return Limit("token_budget", evidence, activity.fixed_share(batch, budget))
+    if _is_heavy(activity, batch) or (limit and batch < limit / 2):
+        return Limit("token_budget", evidence, activity.fixed_share(batch, _token_budget(activity)))
     return Limit("sequence_limit", evidence, activity.fixed_share(batch), bool(limit))
 
 

@@ -1,12 +1,14 @@
 """What is known of one server, whether from its log, its /metrics or a run. None is not known."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tunelab.releases.release import Release
 from tunelab.releases.table import CURRENT
 from tunelab.specs.gpus import GpuModel
+
+_ROUNDS = 100  # of an iteration that has settled by then
 
 
 class Sample(NamedTuple):
@@ -93,6 +95,16 @@ class Totals:
     latency_s: float | None = None
     api_cores: float | None = None  # that the API process used
 
+    def of_whole_steps(self, api_processes: int) -> "Totals":
+        """Each API process counts its own part of a step as a step, if it had a reply in it."""
+        if api_processes == 1 or not (self.steps and self.batch):
+            return self
+        batch = self.batch * api_processes
+        for _ in range(_ROUNDS):  # replies are taken to be spread at random
+            idle = (1 - 1 / api_processes) ** batch
+            batch = self.batch * api_processes * (1 - idle)
+        return replace(self, batch=batch, steps=None)
+
 
 @dataclass(frozen=True)
 class Startup:
@@ -103,6 +115,7 @@ class Startup:
     model: str | None = None
     vllm_version: str | None = None
     engine: str | None = None
+    api_processes: int | None = None
     on_cpu: bool = False
     gpu: GpuModel | None = None
     gpu_memory_gib: float | None = None

@@ -106,7 +106,7 @@ def observation_of_scrapes(scrapes: Sequence[Scrape]) -> Observation:
                 "the time between them."
             )
     samples = [_sample(alike, at) for at in range(len(alike)) if alike[at].gauges]
-    return Observation(tuple(samples), _totals(span), _startup(last.cache), tuple(notes))
+    return Observation(tuple(samples), _totals(span), _startup(last), tuple(notes))
 
 
 def _sample(scrapes: list[Scrape], at: int) -> Sample:
@@ -160,13 +160,18 @@ def _totals(span: Scrape) -> Totals:
     )
 
 
-def _startup(cache: dict[str, str]) -> Startup:
+def _startup(scrape: Scrape) -> Startup:
+    cache = scrape.cache
+
     def whole(name: str) -> int:
         return int(cache[name]) if re.fullmatch(r"[0-9]{1,15}", cache.get(name, "")) else 0
 
     tokens = whole("kv_cache_size_tokens") or whole("num_gpu_blocks") * whole("block_size")
     sizes = {name: whole(name) for name in ("kv_cache_memory_bytes", "num_gpu_blocks_override")}
+    # Only a lone API process reports on itself. By default, vLLM starts one for each engine.
+    is_lone = scrape.count("process_start_time_seconds") or len(scrape.gauges) < 2
     return Startup(
+        api_processes=None if is_lone else len(scrape.gauges),
         cache_flags={name: size for name, size in sizes.items() if size},
         enable_prefix_caching={"True": True, "False": False}.get(
             cache.get("enable_prefix_caching", "")

@@ -32,6 +32,7 @@ _OF_A_REQUEST = re.compile(r"Received request |Generated response |Request \S+ (
 # How kubectl --prefix, docker compose and Ray Serve mark each replica's lines.
 _SERVER = re.compile(r"\[pod/[^\]]+\]|[\w.-]+ \||\(ServeReplica[^)]*\)")
 _ENGINE_NUMBER = re.compile(r"Engine (\d+): $")
+_AGGREGATED = re.compile(r"([1-9]\d{0,3}) Engines Aggregated: $")
 _TIME = re.compile(r"(\d\d-\d\d)[ T](\d\d:\d\d:\d\d)")
 _FIELD = re.compile(r"([A-Za-z][A-Za-z ]{0,40}): +(\d{1,12}(?:\.\d+)?)(%?)")
 
@@ -91,7 +92,7 @@ class ServerLog:
 
     def __init__(self) -> None:
         self._servers: dict[str, _Start] = {}
-        self._restarted = False
+        self._restarted = self._aggregated = False
 
     def __bool__(self) -> bool:
         return bool(self._servers)
@@ -132,6 +133,8 @@ class ServerLog:
         notes = []
         if self._restarted:
             notes.append("The server restarted. This is of its last start that had traffic.")
+        if self._aggregated:
+            notes.append("The log adds up several engines. These figures are of their mean.")
         if engine.lines > WINDOW:
             until = f", up to {engine.worst_ends}" if engine.worst_ends else ""
             notes.append(
@@ -156,6 +159,9 @@ class ServerLog:
         figures = _figures(marker + rest)
         if not figures.keys() >= {"Running", "Waiting"}:
             return  # it was cut short
+        if summed := _AGGREGATED.search(prefix):
+            self._aggregated = True
+            figures = _of_mean_engine(figures, int(summed[1]))
         start, number = self._start_of(line), _ENGINE_NUMBER.search(prefix)
         name = number[1] if number else ""
         if name in start.engines or len(start.engines) < _MOST_SERVERS:
@@ -209,6 +215,14 @@ def _figures(text: str) -> dict[str, float]:
     return {
         _OTHER_NAMES.get(name, name): float(value) / (100 if percent else 1)
         for name, value, percent in _FIELD.findall(text)
+    }
+
+
+def _of_mean_engine(figures: dict[str, float], engines: int) -> dict[str, float]:
+    """Limits are for each engine. The line's shares are means already."""
+    return {
+        name: value if name.endswith(("usage", "rate")) else value / engines
+        for name, value in figures.items()
     }
 
 

@@ -33,6 +33,7 @@ _FLAGS = """tensor_parallel_size max_model_len max_num_seqs max_num_batched_toke
 _NUMBER = r"(?:<[\w.]+: |')?(True|False|\d{1,15}(?:\.\d+)?)\b"  # an enum prints as <Name.O0: 0>
 _WORDS = {"quantization": r"fp8|awq|gptq|mxfp4|nvfp4", "kv_cache_dtype": r"fp8\w{0,8}"}
 _NO_GRAPHS = re.compile(r"cudagraph_mode\W{1,5}(?:CUDAGraphMode\.NONE|NONE|0\b)")
+_API_PROCESSES = re.compile(r"(?:api.server.count|-asc)(?:': |=| )([1-9]\d{0,3})\b")
 _USUAL_ACTIVE_SHARE = 1 / 9  # of a mixture of experts whose shape is not known
 
 
@@ -51,6 +52,7 @@ def startup_from_log(text: str) -> Startup:
     return replace(
         found,
         model=_model(config or arguments),
+        api_processes=api_processes_in(arguments) or (1 if arguments else None),
         on_cpu=on_cpu,
         gpu_memory_gib=float(memory[1]) if memory else None,
         eager=no_graphs or found.eager,
@@ -92,6 +94,12 @@ def flags_of(server: Server) -> dict[str, Any]:
     known = (*_FLAGS, *_WORDS, "cudagraph_mode", "speculative_config")
     given = [name for name in known if hasattr(server, name) and is_given(server, name)]
     return {name: getattr(server, name) for name in given}
+
+
+def api_processes_in(arguments: str) -> int | None:
+    """Of a command, or of a log's line of arguments, which has it even where vLLM chose it."""
+    match = _API_PROCESSES.search(arguments)
+    return int(match[1]) if match else None
 
 
 def _line(text: str, pattern: re.Pattern[str]) -> str:

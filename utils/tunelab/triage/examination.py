@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tunelab.errors import TunelabError
+from tunelab.memory import GIB
 from tunelab.observe.activity import Activity
 from tunelab.observe.diagnosis import findings_of_run, where_time_goes
 from tunelab.observe.findings import Finding, find, level_of
@@ -65,6 +66,12 @@ def _twin(identity: Identity, activity: Activity) -> tuple[Twin | None, list[str
     notes = list(identity.guesses)
     if notes:
         notes.append("Give --model and --gpu to be sure.")
+    if twin.missing_bytes:
+        notes.append(
+            f"The KV cache is {twin.missing_bytes / GIB:,.1f} GiB smaller than we expect, so the "
+            "simulation lacks that much too. Look for another process on the GPU, or for a flag "
+            "that takes memory."
+        )
     if activity.pace and step_s:
         batch, measured_s = activity.pace
         notes.append(
@@ -111,6 +118,11 @@ def _gaps_in_the_evidence(activity: Activity) -> Iterator[str]:
         yield "The server's flags are not known: add its start-up log, or give --command."
     if not activity.startup.vllm_version:
         yield f"Remedies are for vLLM {activity.startup.release.version}: see --vllm-version."
+    if (processes := activity.startup.api_processes or 1) > 1 and len(activity.busy) < 2:
+        yield (
+            f"With {processes} API processes, vLLM writes no periodic lines. While it is busy, "
+            "give its URL or several scrapes."
+        )
     if activity.had_traffic and not activity.totals.generation_tokens:
         yield "Pauses and time in the queue show only in /metrics: add a scrape."
     if activity.had_traffic and len(activity.busy) < 2:

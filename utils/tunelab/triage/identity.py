@@ -7,7 +7,7 @@ from pathlib import Path
 from tunelab import memory
 from tunelab.errors import SettingsError, TunelabError
 from tunelab.observe.observation import Startup
-from tunelab.observe.startup import flags_of, with_flags, with_shape
+from tunelab.observe.startup import api_processes_in, flags_of, with_flags, with_shape
 from tunelab.releases.release import Release
 from tunelab.releases.resolution import default_limits
 from tunelab.simulator.calibration import card_for
@@ -85,6 +85,8 @@ def _with_command(startup: Startup, server: Server) -> Startup:
     flags = flags_of(server)
     if startup.flags is not None:  # only the command says where the draft is
         flags = startup.flags | {k: v for k, v in flags.items() if k == "speculative_config"}
+    elif processes := api_processes_in(" ".join(server.extra_args)):
+        startup = replace(startup, api_processes=processes)
     engine = startup.engine or (None if server.engine == "auto" else server.engine)
     version = startup.vllm_version or server.vllm_version
     return with_flags(replace(startup, engine=engine, vllm_version=version), flags)

@@ -115,7 +115,7 @@ def _joined(logged: Observation, scrapes: list[Scrape]) -> Observation:
     scraped = observation_of_scrapes(scrapes)
     unsaid = {
         name: getattr(scraped.startup, name)
-        for name in ("cache_flags", "enable_prefix_caching", "kv_cache_tokens")
+        for name in ("api_processes", "cache_flags", "enable_prefix_caching", "kv_cache_tokens")
         if getattr(logged.startup, name) is None
     }
     watched = scrapes[-1].time_s is not None  # of now, and so of the same time as its totals

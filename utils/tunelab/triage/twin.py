@@ -10,15 +10,20 @@ from tunelab.errors import SettingsError, TunelabError
 from tunelab.observe.activity import Activity
 from tunelab.observe.causes import CAUSES
 from tunelab.observe.findings import facts_of
+from tunelab.observe.limits import find_limit
 from tunelab.observe.prefills import LONG_PROMPT
 from tunelab.releases.commands import flag_for
 from tunelab.results.run import Run
+from tunelab.simulator.calibration import card_for
+from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.simulation import simulate
+from tunelab.simulator.startup import deploy
 from tunelab.specs.load import Length, Load, Mix
 from tunelab.specs.model_configs import find_model
 from tunelab.specs.server import Server, engines_in_replica
 from tunelab.specs.values import from_toml
 from tunelab.triage.identity import Identity, server_of
+from tunelab.triage.missing_cache import lacking, missing_bytes
 
 _ROUNDS = 4  # requests from each user
 _FEWEST_REQUESTS = 48
@@ -48,7 +53,8 @@ class Twin:
         if not find_model(server)[0].has_experts:  # the evidence is of one engine, which will do
             server = server.replace(data_parallel_size=None)
         self._engines = engines_in_replica(server)
-        self._server = self._speculating(self._sized(server))
+        self._server = self._speculating(self._limited(self._sized(server)))
+        self.missing_bytes = missing_bytes(self._deploy(self._server), identity.startup)
         self._load = self._traffic()
         self.run = self._simulate(self._server, self._load)
 
@@ -124,7 +130,12 @@ class Twin:
             return 2 ** math.ceil(math.log2(self.users))
         return from_toml(value)
 
+    def _deploy(self, server: Server) -> Deployment:
+        return deploy(server, card_for(str(self._identity.gpu)), self._identity.startup.release)
+
     def _simulate(self, server: Server, load: Load | Mix) -> Run:
+        if self.missing_bytes:
+            server = lacking(self._deploy(server), self.missing_bytes)
         version = self._identity.startup.release.version
         return simulate(server, load, gpu=str(self._identity.gpu), vllm_version=version)
 
@@ -135,6 +146,13 @@ class Twin:
         if server.max_model_len or (prompts and prompts.above(LONG_PROMPT)[0]):
             return server
         return server.replace(max_model_len=max(LONG_PROMPT, longest))
+
+    def _limited(self, server: Server) -> Server:
+        """With no flags known, the batch at which requests queued stands for the limit."""
+        activity, limit = self._activity, find_limit(self._activity)
+        if activity.startup.flags is None and limit and limit.cause == "sequence_limit":
+            return server.replace(max_num_seqs=math.ceil(activity.running or 1))
+        return server
 
     def _speculating(self, server: Server) -> Server:
         """With the acceptance that the server had. An unknown draft is taken to cost nothing."""
@@ -151,7 +169,7 @@ class Twin:
             draft = {key: config.get(key) for key in ("method", "model")}
             with suppress(TunelabError):
                 drafting = server.replace(speculative_config=draft | measured)
-                self._simulate(drafting, Load(2, 2))
+                self._deploy(drafting)
                 return drafting
         return server.replace(speculative_config=_NGRAM | measured)
 
