@@ -153,6 +153,12 @@ def test_a_try_that_escapes_the_problem_is_refused_and_costs_nothing(
     assert not progress.exists()
 
 
+def test_a_flag_that_no_recording_has_may_be_given_its_default(file):
+    mission = Mission(file)
+    mission.try_out(f"{SERVE} --stream-interval 1")
+    assert "Tries left: 3 of 4" in repr(mission)
+
+
 def test_progress_survives_a_restart_and_holds_no_key(file, progress):
     first = Mission(file)
     first.hint()

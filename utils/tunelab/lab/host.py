@@ -137,11 +137,12 @@ class Host:
         server, previous = experiment.server, None
         for repeat in range(1, experiment.repeats + 1):
             serving = self.use(server, fresh=experiment.fresh)
+            caption = f"{server.name}, run {repeat} of {experiment.repeats}"
             run = measure(
                 Endpoint(serving.url),
                 experiment.load,
                 warm=serving is previous,
-                progress=f"{server.name}, run {repeat} of {experiment.repeats}" * progress,
+                progress=caption if progress else None,
                 deadline=self.deadline,
                 check=serving.check_workers,
                 probe=serving.probe(experiment.kill_after),

@@ -19,7 +19,7 @@ from tunelab.specs.speculation import read_speculation
 from tunelab.specs.values import one_of, whole, wrong_kind
 
 _SMALLEST_CHUNK = 128  # tokens; with less, a try has too many steps to answer quickly
-_UNRECORDED = ("max_cudagraph_capture_size", "stream_interval")
+_UNRECORDED = {"max_cudagraph_capture_size": None, "stream_interval": 1}  # with vLLM's defaults
 
 
 def set_up(situation: Situation, change: Change) -> Setup:
@@ -104,8 +104,8 @@ def _check_flags(situation: Situation, server: Server) -> None:
         near = get_close_matches(name, vocabulary.MODELLED, n=1, cutoff=0.8)
         guess = f" Did you mean {near[0]}?" if near and name not in vocabulary.KNOWN else ""
         raise SettingsError(f"The simulator does not know what {name} would do.{guess}")
-    for name in _UNRECORDED:
-        if getattr(server, name):
+    for name, default in _UNRECORDED.items():
+        if getattr(server, name) not in (None, default):
             raise SettingsError(
                 f"No recording has {flag_for(name)}, so a try with it could not be judged fairly."
             )
