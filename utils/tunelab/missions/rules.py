@@ -14,12 +14,11 @@ from tunelab.releases.table import CURRENT, NEWEST
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.setups import Setup, prepare
 from tunelab.specs.load import longest_request
-from tunelab.specs.server import ROUTERS, Server, as_written, gpu_count
+from tunelab.specs.server import ROUTERS, Server, as_written, gpu_count, tokens_in_chunk
 from tunelab.specs.speculation import read_speculation
 from tunelab.specs.values import one_of, whole, wrong_kind
 
 _SMALLEST_CHUNK = 128  # tokens; with less, a try has too many steps to answer quickly
-_UNRECORDED = {"max_cudagraph_capture_size": None, "stream_interval": 1}  # with vLLM's defaults
 
 
 def set_up(situation: Situation, change: Change) -> Setup:
@@ -98,17 +97,22 @@ def _check_model(situation: Situation, server: Server) -> None:
         )
 
 
+def _unrecorded(name: str) -> SettingsError:
+    return SettingsError(
+        f"No recording has {flag_for(name)}, so a try with it could not be judged fairly."
+    )
+
+
 def _check_flags(situation: Situation, server: Server) -> None:
     for flag in not_modelled(server.extra_args):
         name = flag.split()[0]
         near = get_close_matches(name, vocabulary.MODELLED, n=1, cutoff=0.8)
         guess = f" Did you mean {near[0]}?" if near and name not in vocabulary.KNOWN else ""
         raise SettingsError(f"The simulator does not know what {name} would do.{guess}")
-    for name, default in _UNRECORDED.items():
-        if getattr(server, name) not in (None, default):
-            raise SettingsError(
-                f"No recording has {flag_for(name)}, so a try with it could not be judged fairly."
-            )
+    if server.max_cudagraph_capture_size:
+        raise _unrecorded("max_cudagraph_capture_size")
+    if tokens_in_chunk(server) > 1:
+        raise _unrecorded("stream_interval")
     longest = max(map(longest_request, situation.traffic.values()))
     if (server.max_model_len or longest) < longest:
         raise SettingsError(
