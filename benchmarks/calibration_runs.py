@@ -67,7 +67,11 @@ OTHER_LAYERS = (
     EXPERTS.replace(model="glm-4.7-flash"),
     EXPERTS.replace(model="qwen3.5-35b-a3b", extra_args=WITHOUT_FLASHINFER),
 )
-HELD_OUT = (*DENSE, *OTHER_LAYERS, with_drafts(LONG.replace(model="qwen2.5-7b"), 4, 3))
+WITH_DRAFTS = (
+    with_drafts(LONG.replace(model="qwen2.5-7b"), 4, 3),
+    with_drafts(LONG.replace(model="qwen2.5-14b"), 3, 2.2),
+)
+HELD_OUT = (*DENSE, *OTHER_LAYERS, *WITH_DRAFTS)
 HELD_OUT_LOADS = (
     Load(512, 64, concurrency=1, requests=3),
     Load(512, 64, concurrency=8),

@@ -19,7 +19,8 @@ def _compiles(server: Server) -> bool:
 
 
 def rehearsal_for(server: Server) -> list[Load]:
-    burst, prompts = (512, 24) if _compiles(server) else (256, 8)
+    # Triton compiles a kernel again for each mix of sizes that do and do not divide by 16.
+    burst, prompts = (512, 128) if _compiles(server) else (256, 8)
     longest = max(1, min(_LONGEST_STEP, server.max_model_len or _LONGEST_STEP) - _SHORT)
     short = (1, min(longest, _SHORT))
     return [
