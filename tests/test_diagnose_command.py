@@ -149,6 +149,15 @@ def test_only_the_last_start_with_traffic_counts(tmp_path):
     assert causes(saved(tmp_path, [*mended, *LOG, *mended[:2]])) == ["sequence_limit"]
 
 
+def test_a_kernel_compiled_while_serving_gets_a_note_and_no_finding(tmp_path):
+    head = "WARNING 12-29 10:00:05 [jit_monitor.py:143] "
+    watching = head + "monitored JIT compilations during inference will use mode=warn."
+    compiled = head + "Triton kernel JIT compilation during inference: _topk_forward."
+    assert not seen(saved(tmp_path, [*LOG, watching])).notes
+    (note,) = seen(path := saved(tmp_path, [*LOG, compiled], "compiled.log")).notes
+    assert "--jit-monitor-verbose" in note and causes(path) == causes(saved(tmp_path, LOG))
+
+
 def test_a_long_log_keeps_its_incident_and_little_else(tmp_path):
     def peak_bytes(count):
         calm = [periodic(10 * at, 2 + at % 5) for at in range(count)]

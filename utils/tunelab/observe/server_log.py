@@ -18,6 +18,7 @@ _HALF_A_YEAR_S = 183 * 86_400
 _MOST_STARTUP_LINES = 100
 _MOST_SERVERS = 64  # and engines of each
 _PERIODIC = "Avg prompt t"
+_COMPILED = "JIT compilation during inference"
 _OTHER_NAMES = {  # for the same figure
     "Pending": "Waiting",  # V0
     "Avg prompt tput": "Avg prompt throughput",  # the Rust front end
@@ -92,7 +93,7 @@ class ServerLog:
 
     def __init__(self) -> None:
         self._servers: dict[str, _Start] = {}
-        self._restarted = self._aggregated = False
+        self._restarted = self._aggregated = self._compiled = False
 
     def __bool__(self) -> bool:
         return bool(self._servers)
@@ -108,6 +109,8 @@ class ServerLog:
             self._add_periodic(_plain(line))
         elif "acceptance rate: " in line or "hit rate: GPU" in line:
             self._add_sequel(_plain(line))
+        elif _COMPILED in line:
+            self._compiled = True
         elif STARTUP_LINE.search(line):
             self._add_startup(_plain(line))
         else:
@@ -135,6 +138,12 @@ class ServerLog:
             notes.append("The server restarted. This is of its last start that had traffic.")
         if self._aggregated:
             notes.append("The log adds up several engines. These figures are of their mean.")
+        if self._compiled:
+            notes.append(
+                "vLLM compiled a kernel while serving, which can stop every reply for seconds and "
+                "look like overload. It logs each kernel once: --jit-monitor-verbose shows whether "
+                "it keeps happening."
+            )
         if engine.lines > WINDOW:
             until = f", up to {engine.worst_ends}" if engine.worst_ends else ""
             notes.append(
