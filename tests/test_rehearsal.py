@@ -1,3 +1,5 @@
+import math
+
 from tunelab import Load, Server
 from tunelab.course import recorder
 from tunelab.course.rehearsal import rehearsal_for
@@ -10,6 +12,19 @@ from tunelab.specs.load import longest_request
 def test_weights_that_compile_while_serving_get_a_longer_one():
     models = ("gpt-oss-20b", "qwen3-8b", "someone/unknown")
     assert [rehearsal_for(Server(model))[0].count for model in models] == [512, 256, 256]
+
+
+def test_those_weights_meet_a_step_of_each_size_that_has_a_kernel():
+    _, prompts = rehearsal_for(Server("gpt-oss-20b"))
+    lengths = [each.input_tokens for each in prompts.trace.arrivals]
+
+    def kernels(sizes):
+        return {(math.ceil(size / 32), size % 16 == 0) for size in sizes}
+
+    assert kernels(lengths) == kernels(range(1, 8161)) and prompts.concurrency == 1
+    for limit in (40, 100, 2068):
+        _, prompts = rehearsal_for(Server("gpt-oss-20b", max_model_len=limit))
+        assert longest_request(prompts) <= limit
 
 
 def test_it_comes_once_before_the_first_load_and_is_not_kept(stub, tmp_path, monkeypatch):
