@@ -10,6 +10,9 @@ from test_simulator import LLAMA as LLAMA_CONFIG
 from tunelab import Load, Server, TunelabError, memory, model_shape, simulate
 from tunelab.observe.log import read_settings
 from tunelab.paths import DATA
+from tunelab.releases.release import Release
+from tunelab.simulator.startup import deploy
+from tunelab.specs.gpus import find_gpu
 
 LLAMA = Server("llama-3.1-8b", max_model_len=8192)
 ON_A_4090 = {"gpu": "rtx-4090", "vllm_version": "0.19.0"}
@@ -154,3 +157,20 @@ def test_a_hybrid_s_peak_holds_the_states_that_its_log_counts():
     given = server.replace(num_gpu_blocks_override=1571)
     assert settings(given, gpu="h200").kv_cache_tokens == 1_050_582
     assert settings(given, gpu="h200", vllm_version="0.32.0").kv_cache_tokens > 1_050_582
+
+
+def test_triton_s_kernels_for_a_gated_delta_net_take_memory_for_each_sequence():
+    """0.36.0 logged 3.22 GiB allocated at the peak of its warm-up, with 256 sequences."""
+    stock = Server("qwen3.5-27b", max_model_len=32768, max_num_seqs=256)
+    triton = stock.replace(extra_args=["--gdn-prefill-backend", "triton"])
+
+    def peak_gib(server, gpu="h200", version="0.36.0"):
+        return deploy(server, find_gpu(gpu), Release(version)).working.step / memory.GIB
+
+    assert peak_gib(triton) == pytest.approx(3.22, rel=0.05)
+    assert peak_gib(stock) < peak_gib(triton.replace(max_num_seqs=64)) < peak_gib(triton)
+    assert peak_gib(stock, "a100") == peak_gib(triton, "a100")
+    assert peak_gib(stock, version="0.32.0") == peak_gib(triton, version="0.32.0")
+    assert not warned(started(triton, gpu="h200"), "ignores")
+    other = stock.replace(extra_args=["--gdn-prefill-backend", "cutedsl"])
+    assert warned(started(other, gpu="h200"), "ignores")

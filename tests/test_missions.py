@@ -9,7 +9,7 @@ import pytest
 from helpers import python
 from tunelab import Mission, TunelabError
 from tunelab.missions.audit import flaws, largest
-from tunelab.missions.grading import GRADED_DAY, Try, graded, standard_of
+from tunelab.missions.grading import AUDITED_DAY, Try, graded, standard_of
 from tunelab.missions.mission_files import read_mission, shipped
 from tunelab.missions.simulated import simulated
 from tunelab.missions.situation import LEVELS
@@ -45,10 +45,10 @@ def test_the_answer_passes_on_other_seeds_and_every_knob_at_its_maximum_does_not
     for seed in (1, 2 + NAMES.index(name) % 2):
         situation = read_mission(name, seed)
         standard, answer = standard_of(situation), situation.answer
-        assert standard.passes(Try(answer, simulated(situation, answer, GRADED_DAY + 1)))
+        assert standard.passes(Try(answer, simulated(situation, answer, AUDITED_DAY)))
     pool = situation.running.connections and 10_000
     everything = largest(situation).but(replicas=situation.most_gpus, connections=pool)
-    assert not standard.passes(graded(situation, everything))
+    assert not standard.passes(graded(situation, standard, everything))
 
 
 def test_the_missions_go_from_easy_to_hard_and_cover_the_causes():

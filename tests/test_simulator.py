@@ -56,26 +56,22 @@ def test_the_kv_cache_and_defaults_match_every_gpu_log():
     # A start on a shared card was given less than the KV cache that it would have alone.
     starts = [each for each in starts if not each["experiment"].get("shared")]
     assert len(starts) > 15
-    caches_missed, weights_missed = [], []
+    weights_missed = []
     for start in starts:
         logged, server = start["provenance"]["settings"], Server(**start["experiment"]["server"])
-        server = server.replace(offline=False, extra_args=())  # these do not change its memory
+        server = server.replace(offline=False)  # this does not change its memory
         server = server.replace(load_format="dummy")  # which has no picture encoder
         where = {"gpu": start["provenance"]["hardware"], "vllm_version": logged["vllm_version"]}
         run = simulate(server, Load(8, 2), **where)
         predicted = vars(run.provenance.settings)
         off = predicted["kv_cache_tokens"] / logged["kv_cache_tokens"] - 1
-        if server.shape.plain:
-            assert abs(off) <= 0.01, server
-        elif abs(off) > 0.03:
-            caches_missed.append(f"{server.model}, by {off:+.1%}")
+        assert abs(off) <= (0.01 if server.shape.plain else 0.03), server
         if abs(off := predicted["weights_gib"] / logged["weights_gib"] - 1) > 0.01:
             weights_missed.append(f"{run.provenance.model}, by {off:.1%}")
         for name in ("max_num_batched_tokens", "enable_chunked_prefill", "enable_prefix_caching"):
             assert predicted[name] == logged[name], server
     page = " ".join((DATA.parent / "docs/simulator.md").read_text().split())
     assert f"The weights are within 1%, except for {' and '.join(sorted(weights_missed))}." in page
-    assert f"our target is 3%, and **we miss it for {' and '.join(caches_missed)}**" in page
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

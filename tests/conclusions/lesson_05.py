@@ -75,8 +75,7 @@ def what_if(says, near, lesson):
     swept = lesson.simulate(lesson.servers[0], lesson.traffic).only("chat").summary()
     says("It starts at the traffic of our sweep", start.p99_ttft_ms[512] == swept["p99_ttft_ms"])
     says("gains a few ms of ITL", 0 < start.p99_itl_ms[512] - start.p99_itl_ms[256] < 8)
-    says("a third longer", near(start.p99_ttft_ms[256] / start.p99_ttft_ms[512], 4 / 3))
-    says("1,024 has a worse TTFT than both", start.p99_ttft_ms[[512, 1024, 2048]].idxmax() == 1024)
+    says("over half as long again", 1.5 < start.p99_ttft_ms[256] / start.p99_ttft_ms[512] < 1.8)
     short = curve(document_tokens=2000).loc[2048:].p99_itl_ms
     says("from 2,048 up have the same ITL", short.max() < 1.02 * short.min())
     rare = curve(document_rate=lesson.texts.rate / 3).p99_itl_ms

@@ -85,18 +85,18 @@ def async_scheduling(says, near, lesson):
     step = CostModel(setup.config, setup.constants).step(Work(1, 1, context, context))
     parts = round(1000 * (step.prepare + step.launch), 1), round(1000 * step.gpu, 1)
     says(
-        "1.3 ms of the CPU and 4.8 ms of the GPU",
-        parts == (lesson.cpu_ms, lesson.gpu_ms) == (1.3, 4.8),
+        "1.2 ms of the CPU and 4.8 ms of the GPU",
+        parts == (lesson.cpu_ms, lesson.gpu_ms) == (1.2, 4.8),
     )
     table = lesson.overlap.summary("median_tpot_ms", "median_ttft_ms", "mean_e2el_ms")
     before, after = table.loc["in turns"], table.loc["async"]
     tpots = before.median_tpot_ms[1], after.median_tpot_ms[1]
     for simulated, by_hand in zip(tpots, (lesson.in_turns_ms, lesson.overlapped_ms), strict=True):
         says("agrees with our arithmetic", near(simulated, by_hand, 0.02))
-    says("TPOT falls by over a fifth", 3 / 4 < tpots[1] / tpots[0] < 4 / 5)
+    says("TPOT falls by about a fifth", near(1 - tpots[1] / tpots[0], 1 / 5, 0.1))
     later_ms = after.median_ttft_ms - before.median_ttft_ms
     says("rises by under 1 ms", 0 < later_ms[1] < 1)
-    says("For 16 users it rises by more", later_ms[16] > 1)
+    says("For 16 users it hardly moves", near(after.median_ttft_ms[16], before.median_ttft_ms[16]))
     says("the whole reply ends sooner", (after.mean_e2el_ms < before.mean_e2el_ms).all())
     default = lesson.Server("llama-3.1-8b", max_model_len=8192, vllm_version="current")
     both = [default.replace(async_scheduling=False), default]

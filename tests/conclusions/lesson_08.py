@@ -10,7 +10,7 @@ def conclusions(says, near, lesson):
     recorded = lesson.runs[0].provenance.settings.vllm_version
     says(f"The figures here are of vLLM {recorded}", recorded == Release("current").version)
     says("a median TPOT of about 11 ms", near(lesson.before.summary()["median_tpot_ms"], 11))
-    says("About three in ten.", near(lesson.goal.met(lesson.before).mean(), 0.3))
+    says("About a third.", near(lesson.goal.met(lesson.before).mean(), 1 / 3))
     says("Here are both servers", lesson.tuning.command() == lesson.tuned.command())
     best, fp8 = lesson.tried.iloc[0], lesson.tried[lesson.tried.kv_dtype == "fp8"].iloc[0]
     quicker = fp8.p90_ttft_ms < best.p90_ttft_ms and fp8.p90_itl_ms < best.p90_itl_ms

@@ -1,3 +1,9 @@
+from tunelab.ledger.entries import entries
+from tunelab.ledger.sources import shipped
+from tunelab.simulator import calibration
+from tunelab.specs.gpus import find_gpu
+
+
 def conclusions(says, near, lesson):
     small, large = (lesson.short.loc[name] for name in ("qwen2.5-0.5b", "qwen2.5-14b"))
     says("reaches two thirds of its bound", near(large.share_of_bound, 2 / 3))
@@ -33,6 +39,21 @@ def conclusions(says, near, lesson):
     says("The fp8 cache wins here too", speed.fp8 > 1.15 * speed.auto)
     above = (speed / loaded.published_output_throughput).round(2)
     says("9% and 17% above the post's", above.tolist() == [1.09, 1.17])
+    possible(says, lesson)
+
+
+def possible(says, lesson):
+    assert find_gpu("h200").fp8_tflops * 1e12 == lesson.H200_FP8
+    says("The second row needs 83%", round(lesson.rows.share_of_peak.iloc[1], 2) == 0.83)
+    (fitted,) = (each.constants for each in calibration.shipped() if each.gpu.name == "H200")
+    says("reach under 60% of that peak", 0.5 < fitted.fp8_matmul_share < 0.6)
+    names = ("nvidia-llama-8b-fp8", "inferencex-gpt-oss-120b")
+    _, tpot, experts = entries(shipped()[name] for name in names)
+    ratios = [round(point.ours / point.published, 1) for point in tpot.points]
+    says("1.9 to 2.8 times theirs", (min(ratios), max(ratios)) == (1.9, 2.8))
+    says('says "not reproduced"', tpot.verdict == "not reproduced")
+    few = [point for point in experts.points if point.at["concurrency"] <= 32]
+    says("is within 8% of those", max(abs(each.ours / each.published - 1) for each in few) < 0.08)
 
 
 def upgrade(says, lesson):

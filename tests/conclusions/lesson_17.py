@@ -41,7 +41,7 @@ def the_fleet(says, near, lesson):
     h100_plan, assumed = sorted(lesson.found.options, key=lambda each: each.gpu)
     peaks = [find_gpu(name).bf16_tflops for name in ("l40s", "h100")]
     says("362 TFLOPS, against 989", peaks == [362, 989])
-    says("the plan allows 14%", round(h100_plan.error, 2) == 0.14 and h100_plan.error_is_measured)
+    says("the plan allows 13%", round(h100_plan.error, 2) == 0.13 and h100_plan.error_is_measured)
     says("servers that are 25% slower", assumed.error == 0.25 and not assumed.error_is_measured)
     says("then takes 9, which is over our budget", l40s.gpus_with_error == 9)
     says("four times the rate", near(h100.replica_rate / l40s.replica_rate, 4))
@@ -94,7 +94,7 @@ def routers(says, near, lesson):
 
 def splits(says, lesson):
     itl, ttft = lesson.splits.p99_itl_ms.round(), lesson.splits.median_ttft_ms
-    says("from 130 ms to 18", itl[["4 plain", "4 plain, budget of 512"]].tolist() == [130, 18])
+    says("from 137 ms to 18", itl[["4 plain", "4 plain, budget of 512"]].tolist() == [137, 18])
     says("reach 12 ms", itl["2 prefill + 2 decode"] == 12)
     says("the first token comes later", ttft.idxmax() == "2 prefill + 2 decode")
     says("and misses the goal", itl["3 prefill + 1 decode"] > 25)

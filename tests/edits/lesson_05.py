@@ -17,7 +17,7 @@ def of_one_budget(lesson):
 
 def of_short_documents(lesson):
     assert "Even 8,192, the largest budget swept, meets 100 ms, by simulated" in lesson.printed
-    assert 512 < lesson.budget_for(30) < 2048
+    assert 512 < lesson.budget_for(20) < 2048
 
 
 def with_the_longest_gap(lesson):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tunelab import memory
-from tunelab.missions.grading import GRADED_DAY, Try, graded, standard_of
+from tunelab.missions.grading import AUDITED_DAY, Try, graded, standard_of
 from tunelab.missions.simulated import simulated
 from tunelab.missions.situation import Change, Situation
 
@@ -12,8 +12,8 @@ _LARGEST = "--max-num-seqs 1024 --max-num-batched-tokens 65536 --gpu-memory-util
 
 def flaws(situation: Situation) -> Iterator[str]:
     standard = standard_of(situation)
-    # The goal was drawn from the good answer's first two days, so only a third tests it.
-    answer = simulated(situation, situation.answer, GRADED_DAY + 1)
+    # The goal was drawn from the good answer's other days, so only this one tests it.
+    answer = simulated(situation, situation.answer, AUDITED_DAY)
     if not standard.passes(Try(situation.answer, answer)):
         yield "The good answer misses the goal on other traffic. Widen its margins."
     if not standard.missed(simulated(situation, situation.running)):
@@ -24,7 +24,7 @@ def flaws(situation: Situation) -> Iterator[str]:
         "Every flag at its maximum": largest(situation),
     }
     for name, change in wrong.items():
-        if standard.passes(graded(situation, change)):
+        if standard.passes(graded(situation, standard, change)):
             yield f"{name} passes."
     if situation.most_gpus <= standard.gpus:
         yield "Taking every GPU costs nothing. Raise `most_gpus`."

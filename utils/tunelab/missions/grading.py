@@ -8,7 +8,8 @@ from tunelab.missions.rules import gpus_of
 from tunelab.missions.simulated import simulated
 from tunelab.missions.situation import Aim, Change, Situation
 
-TRIED_DAY, GRADED_DAY = 0, 1  # of traffic
+# Days of traffic. On one alone, a burst may by luck meet too few users for a p95 to show it.
+TRIED_DAY, GRADED_DAYS, AUDITED_DAY = 0, (1, 2), 3
 _ROUND_FIGURES = (1, 1.2, 1.5, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9, 10)
 
 
@@ -33,8 +34,8 @@ class Standard:
 
 
 def standard_of(situation: Situation) -> Standard:
-    """A margin is over the good answer's worse day, so no seed makes a mission impossible."""
-    answers = [simulated(situation, situation.answer, day) for day in (TRIED_DAY, GRADED_DAY)]
+    """A margin is over the good answer's worst day, so no seed makes a mission impossible."""
+    answers = [simulated(situation, situation.answer, day) for day in (TRIED_DAY, *GRADED_DAYS)]
     limits = {}
     for aim in situation.aims:
         reached = max(figure(answer, aim) for answer in answers)
@@ -42,9 +43,16 @@ def standard_of(situation: Situation) -> Standard:
     return Standard(limits, gpus_of(situation.answer))
 
 
-def graded(situation: Situation, change: Change) -> Try:
-    """Always simulated, as the goal is: a machine's own speed then decides nothing."""
-    return Try(change, simulated(situation, change, GRADED_DAY))
+def graded(situation: Situation, standard: Standard, change: Change) -> Try:
+    """On the first graded day that misses the goal, or else the last.
+
+    It is always simulated, as the goal is: a machine's own speed then decides nothing.
+    """
+    for day in GRADED_DAYS:
+        evidence = simulated(situation, change, day)
+        if standard.missed(evidence):
+            break
+    return Try(change, evidence)
 
 
 def figure(evidence: Evidence, aim: Aim) -> float:

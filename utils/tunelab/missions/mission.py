@@ -144,7 +144,7 @@ class Mission:
             change = self._seen(answer)[1].change.but(None, replicas, router, connections, prompt)
         else:
             change = situation.running.but(answer, replicas, router, connections, prompt)
-        submitted = graded(situation, plainly(change))
+        submitted = graded(situation, self._standard, plainly(change))
         if progress.submitted and _effect(progress.submitted.change) != _effect(change):
             raise SettingsError("You have submitted. Read .debrief(), or .restart() the mission.")
         write_progress(self._file, replace(progress, submitted=submitted))

@@ -26,13 +26,14 @@ class Constants:
     kernel_layer_us: float = 50  # GPU time that a layer's small kernels take, whatever the batch
     fp8_layer_us: float = 20  # and more with fp8 weights, whose inputs must be quantised
     int4_layer_us: float = 30  # or with 4-bit weights, whose kernels are slower to start
-    # Only 0.36.0 has runs that settle these six. A fit leaves a 0 as it is.
+    # Only 0.36.0 has runs that settle these seven. A fit leaves a 0 as it is.
     int4_floor_us: float = 0  # the least that a layer's 4-bit matrices take, however small
     int4_serial_share: float = 0  # of their arithmetic, that does not overlap with reading
     request_layer_us: float = 0  # GPU time for each request in a layer, however short its context
     latent_layer_us: float = 0  # GPU time to narrow a latent layer's queries and widen its results
     expert_launch_us: float = 0  # more CPU time to launch a layer of experts, outside a CUDA graph
     recurrent_launch_us: float = 0  # and a recurrent layer, which no graph holds for a prompt
+    admission_ms: float = 0  # CPU time to take a new request into the batch
     step_ms: float = 2  # CPU time to schedule a step and handle its output
     sequence_us: float = 20  # and more for each request in it
     piecewise_layer_us: float = 200  # CPU time to launch a layer as CUDA graphs around attention
@@ -168,6 +169,7 @@ class CostModel:
         self._config = config
         self._prepare_step = constants.step_ms / 1e3
         self._prepare_request = constants.sequence_us / 1e6
+        self._admit = constants.admission_ms / 1e3
         self._model = ForwardPass(config.shape, config, constants)
         self._draft = config.draft_shape and ForwardPass(config.draft_shape, config, constants)
         blocks = self._model.blocks
@@ -184,6 +186,7 @@ class CostModel:
         if self._draft:
             gpu += self._drafting(self._draft, work)
         prepare = self._prepare_step + work.requests * self._prepare_request
+        prepare += work.new_requests * self._admit
         return StepTime(prepare, self._launch(work), gpu)
 
     def _drafting(self, draft: ForwardPass, work: Work) -> float:

@@ -142,6 +142,7 @@ class EngineCore:
         read = context - _REPEATS_SAVED * repeated
         self._sampling = sampling
         self.work = Work(len(batch), tokens, read, pairs + prompt_pairs, drafts, prompt_pairs)
+        self.work.new_requests = self.scheduler.admitted
         if self._window:
             self._add_windows()
 

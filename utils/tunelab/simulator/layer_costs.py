@@ -24,6 +24,7 @@ class Work:
     window_tokens: float = 0  # as context_tokens and attention_pairs, in a sliding window
     window_pairs: float = 0
     other_tokens: int = 0  # of the other engines that share these experts
+    new_requests: int = 0  # of the requests, those that this step took from the queue
 
 
 class Rates(NamedTuple):

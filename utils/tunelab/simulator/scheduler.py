@@ -37,6 +37,7 @@ class Scheduler:
         self.loading: deque[tuple[float, Request]] = deque()  # until then
         self.now = 0.0  # when the current step is scheduled, in seconds
         self.preempted: list[Request] = []  # in the current step
+        self.admitted = 0  # in the current step
         self.preemptions = 0
         self.token_budget = 0  # what is left of it in the current step
         self.longest_chunk = config.max_model_len  # the most tokens that one request may take
@@ -63,7 +64,7 @@ class Scheduler:
     def schedule(self, now: float) -> list[Request]:
         """The next step's requests, each with its `num_scheduled_tokens` set."""
         self.token_budget, self.preempted = self.config.max_num_batched_tokens, []
-        self.now = now
+        self.now, self.admitted = now, 0
         while self.loading and self.loading[0][0] <= now:
             self.running.append(self.loading.popleft()[1])
         batch = self.policy()
@@ -147,6 +148,7 @@ class Scheduler:
         request.num_computed_tokens, request.num_scheduled_tokens = cached, tokens
         self.token_budget -= tokens
         self.running.append(request)
+        self.admitted += 1
         return True
 
     def reserve_for_load(self, request: Request, cached: int, external: int) -> bool:

@@ -7,14 +7,14 @@ from typing import Any
 from tunelab import memory
 from tunelab.errors import SettingsError
 from tunelab.releases import commands
-from tunelab.releases.flags import not_modelled
+from tunelab.releases.flags import last_value, not_modelled
 from tunelab.releases.release import Release
 from tunelab.releases.resolution import chosen_engine, default_limits, resolve
 from tunelab.releases.table import CURRENT
 from tunelab.releases.vocabulary import OVERRIDES
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.drafts import find_draft
-from tunelab.simulator.working_memory import SORTING_SAMPLER_BYTES
+from tunelab.simulator.working_memory import GDN_BACKEND, SORTING_SAMPLER_BYTES
 from tunelab.specs.gpus import GPUS_IN_A_NODE, HOPPER, GpuModel, runs_on
 from tunelab.specs.load import bounds
 from tunelab.specs.model_configs import find_model, names_fp8_cache
@@ -155,6 +155,8 @@ def _given_cache(server: Server) -> str | None:
 
 def _unmodelled_notes(server: Server) -> tuple[str, ...]:
     flags = [f for f in not_modelled(server.extra_args) if not f.startswith(OVERRIDES)]
+    if last_value(server.extra_args, GDN_BACKEND) == "triton":  # as in our own runs
+        flags = [flag for flag in flags if flag != GDN_BACKEND]
     if speculation := _speculation(server):
         flags += [f"--speculative-config.{key}" for key in speculation.not_modelled]
     if not flags:

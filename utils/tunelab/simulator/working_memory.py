@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tunelab.memory import GIB
+from tunelab.releases.flags import last_value
 from tunelab.specs.gpus import HOPPER
-from tunelab.specs.layers import Experts, FeedForward, Layers
+from tunelab.specs.layers import Experts, FeedForward, Layers, Recurrent
 
 if TYPE_CHECKING:
     from tunelab.simulator.deployment import Deployment
@@ -20,6 +21,8 @@ _CONTEXT_GIB = 0.65  # CUDA's own, taken before vLLM first looks
 _GRAPHS_GIB, _HOPPER_GRAPHS_GIB = 0.45, 0.95
 _ALL_REDUCE_GIB = 0.15  # before Hopper, whose figure depends on the release
 _LEAST_MARGIN_GIB, _MARGIN_OF_PEAK = 1, 0.75  # vLLM's, in extensible_kv_cache.py
+_DELTA_NET_CHUNK = 64  # tokens; vLLM's FLA_CHUNK_SIZE
+GDN_BACKEND = "--gdn-prefill-backend"
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def working_memory(config: Deployment) -> WorkingMemory:
     resident = _resident_gib(config) * GIB + logits * config.traits.resident_sampler_bytes
     return WorkingMemory(
         resident=resident + _workspace_for_other_engines(config),
-        step=budget * 2 * max(map(_values_per_token, shape.layers)),
+        step=budget * 2 * max(map(_values_per_token, shape.layers)) + _copied_states(config),
         sampling=logits * _sampler_bytes(config),
         compiling=_compiling_bytes(config),
     )
@@ -65,6 +68,24 @@ def _values_per_token(group: Layers) -> int:
     if isinstance(group, Experts):
         return 2 * group.per_token * (group.width + group.hidden_size) + 3 * group.hidden_size
     return 3 * group.hidden_size
+
+
+def _copied_states(config: Deployment) -> int:
+    """Triton's kernels for a gated delta net work on copies of one layer's state.
+
+    They are the default before Hopper. A warm-up gives them a prompt for each of max_num_seqs.
+    """
+    asked = last_value(config.server.extra_args, GDN_BACKEND)
+    on_triton = asked == "triton" or config.gpu.capability < HOPPER
+    if not (on_triton and config.traits.sizes_cache_after_warmup):
+        return 0
+    prompts = config.max_num_seqs
+    chunks = prompts + config.max_num_batched_tokens // _DELTA_NET_CHUNK
+    for group in config.shape.layers:
+        if isinstance(group, Recurrent) and group.gated_delta_net:
+            first_and_last = prompts * (group.state_value_bytes + 4)  # the last is in 32 bits
+            return group.state_values * (first_and_last + 2 * chunks)
+    return 0
 
 
 def _workspace_for_other_engines(config: Deployment) -> int:

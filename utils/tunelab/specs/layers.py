@@ -157,6 +157,7 @@ class Recurrent(Layers):
     conv_values: int  # one layer keeps its last few inputs, in 16 bits
     state_values: int  # of one layer
     state_value_bytes: int
+    gated_delta_net: bool = False  # whose kernels --gdn-prefill-backend chooses
 
     @property
     def parameters(self) -> int:

@@ -41,6 +41,7 @@ _RECENT_START = Constants(
     latent_layer_us=20,
     expert_launch_us=700,
     recurrent_launch_us=1400,
+    admission_ms=0.5,
     step_ms=1,
     sequence_us=10,
     piecewise_layer_us=230,

@@ -18,6 +18,7 @@ def gated_delta_net(config: Config) -> Recurrent:
         conv_values=convolved * (config.size("linear_conv_kernel_dim") - 1),
         state_values=values * key_dim,
         state_value_bytes=_state_value_bytes(config),
+        gated_delta_net=True,
     )
 
 
