@@ -35,7 +35,7 @@ def _every_kernel(longest: int) -> Load:
     sizes = range(_KERNEL_TOKENS, longest + _KERNEL_TOKENS, _KERNEL_TOKENS)
     lengths = sorted({min(length, longest) for size in sizes for length in (size - 1, size)})
     trace = Trace("rehearsal", tuple(Arrival(0, length, 1) for length in lengths))
-    return Load(**trace.ranges, trace=trace, concurrency=1, warmup=0)
+    return Load._replaying(trace).replace(concurrency=1, warmup=0)
 
 
 def rehearse(server: Server, host: Host) -> None:
