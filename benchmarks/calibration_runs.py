@@ -21,6 +21,7 @@ from tunelab.tuner.calibrator import SUITE, SUITE_MODEL_LEN
 LLAMA = Server("llama-3.1-8b", max_model_len=SUITE_MODEL_LEN, vllm_version=CURRENT)
 LONG = LLAMA.replace(max_model_len=32768, max_num_seqs=256)  # as in lessons 15 and 16
 EXPERTS = LONG.replace(moe_routing="uniform_random")
+SHORT_EXPERTS = EXPERTS.replace(max_model_len=SUITE_MODEL_LEN)
 WITHOUT_FLASHINFER = ("--gdn-prefill-backend", "triton")
 
 
@@ -50,6 +51,10 @@ FITTED_ON_FEWER_LOADS = (  # on those of the held-out shapes
     EXPERTS.replace(model="deepseek-v2-lite"),
     LONG.replace(model="qwen3.5-27b", extra_args=WITHOUT_FLASHINFER),
 )
+FITTED_ON_ALL_LOADS = (
+    SHORT_EXPERTS.replace(model="deepseek-v2-lite"),
+    SHORT_EXPERTS.replace(model="probe-mxfp4"),
+)
 DRAFTING = with_drafts(LONG, 3, 2.5)  # runs the suite too, but speculation has no constant to fit
 DENSE = (
     LLAMA.replace(model="qwen2.5-7b", quantization="fp8", kv_cache_dtype="fp8"),
@@ -69,6 +74,8 @@ OTHER_LAYERS = (
 )
 MORE_OTHER_LAYERS = (  # on a shared card, so their logs do not give the cache's size
     EXPERTS.replace(model="kanana-2-30b-a3b"),
+    SHORT_EXPERTS.replace(model="kanana-2-30b-a3b"),  # again, on the machine of a fitted shape
+    SHORT_EXPERTS.replace(model="probe-latent"),
     LONG.replace(model="qwen3.5-9b", extra_args=WITHOUT_FLASHINFER),
 )
 WITH_DRAFTS = (
@@ -84,20 +91,31 @@ HELD_OUT_LOADS = (
     Load(3000, 48, concurrency=6),
     Load((200, 1200), (32, 96), rate=5, requests=24),
 )
+LAUNCH_LOADS = (  # little for the GPU to do, so the first token waits for the CPU
+    Load(8, 8, concurrency=1, requests=8),  # in CUDA graphs
+    Load(1100, 8, concurrency=1, requests=8),  # too large for one
+)
 # Their logs give the cache's size.
 WITH_WHOLE_CACHE = (LLAMA, *DENSE[2:5], *FITTED_ON_FEWER_LOADS, *OTHER_LAYERS)
 
 
+def loads_for(server: Server) -> tuple[Load, ...]:
+    if server in FITTED_ON_ALL_LOADS:
+        return (*SUITE, *HELD_OUT_LOADS, *LAUNCH_LOADS)
+    if server in FITTED and server.moe_routing:
+        return (*SUITE, *LAUNCH_LOADS)
+    return SUITE if server in (*FITTED, DRAFTING) else HELD_OUT_LOADS
+
+
 def sweeps(server: Server) -> list[list[Experiment]]:
-    loads = SUITE if server in (*FITTED, DRAFTING) else HELD_OUT_LOADS
     log: list[list[Experiment]] = [[Start(server)]] if server in WITH_WHOLE_CACHE else []
-    return [*log, [Measurement(server, load) for load in loads]]
+    return [*log, [Measurement(server, load) for load in loads_for(server)]]
 
 
 def main() -> None:
     host = local_host(CURRENT)
     recordings = Recordings(recordings_dir(), host.machine.describe(), host.engine.release.version)
-    servers = (*FITTED, *FITTED_ON_FEWER_LOADS, DRAFTING, *HELD_OUT)
+    servers = (*FITTED, *FITTED_ON_FEWER_LOADS, *FITTED_ON_ALL_LOADS, DRAFTING, *HELD_OUT)
     asked = [each for server in servers for each in sweeps(server)]
     work = recorder.missing(asked, recordings)
     recorder.record(work, recordings, host, together=8)

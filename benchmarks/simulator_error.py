@@ -47,7 +47,7 @@ KIND_TARGETS = {"output_throughput": 8, "median_tpot_ms": 10, "median_ttft_ms": 
 UNSEEN_SHAPES = (  # in no fit, on any card
     *("qwen2.5-7b", "qwen2.5-14b", "qwen2.5-32b", "qwen3-8b", "qwen3-32b"),
     *("gpt-oss", "gemma-3-27b"),  # with sliding windows
-    *("glm-4.7-flash", "kanana-2-30b-a3b"),  # with latent attention
+    *("glm-4.7-flash", "kanana-2-30b-a3b", "probe-latent"),  # with latent attention
     *("qwen3.5-35b-a3b", "qwen3.5-9b"),  # with recurrent layers
 )
 FIRST_ENGINES = ("0.9.2 V0", "0.9.2 V1", "0.26.0 V1")
