@@ -20,7 +20,7 @@ from scipy.optimize import least_squares
 
 from tunelab import Load, Server, TunelabError
 from tunelab.paths import DATA
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.setups import MAX_OUTPUT_TOKENS, prepare
 from tunelab.simulator.simulated_run import run_of
 

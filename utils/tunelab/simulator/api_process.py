@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 from itertools import count, islice
 
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.request import Request
 
 _MANY_STEPS = 8  # from here, it is quicker to fill in one request's times at once

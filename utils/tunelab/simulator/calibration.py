@@ -10,7 +10,7 @@ from tunelab import memory
 from tunelab.errors import FileError, SettingsError
 from tunelab.releases.release import Release
 from tunelab.results.files import FORMAT_VERSION, check_format, replacing
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.known_error import errors_of_like_runs, gpu_folders
 from tunelab.specs.gpu_files import read_gpu
@@ -52,15 +52,16 @@ class Calibration:
 def features(config: Deployment) -> list[str]:
     """What changes a step's cost in a way that only a measurement can confirm."""
     kv_bits = 8 * memory.bytes_per_value(config.server.kv_cache_dtype)
+    stored = config.quantization
     return [
         f"the {config.gpu.name}",
         f"vLLM {config.release.version}",
         f"tensor_parallel_size={config.server.tensor_parallel_size}",
-        f"{config.quantization or '16-bit'} weights",
+        f"{stored or '16-bit'} weights",
         "an fp8 KV cache" if kv_bits == 8 else "a 16-bit KV cache",
         *(["eager mode"] if config.server.enforce_eager else []),
         *(["prefix caching"] if config.enable_prefix_caching else []),
-        *(["quantised experts"] if config.model.has_experts and config.quantization else []),
+        *([f"{stored} experts"] if config.model.has_experts and stored else []),
         *kinds(config),
         *_departures(config),
     ]

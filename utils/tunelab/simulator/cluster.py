@@ -7,7 +7,7 @@ from functools import partial
 
 from tunelab.simulator.clients import Clients
 from tunelab.simulator.connectors import connector_for
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.engine_core import EngineCore
 from tunelab.simulator.gauges import Sample, summed

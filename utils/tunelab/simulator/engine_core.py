@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from tunelab.simulator.api_process import ApiProcess, BatchingApiProcess, Output
 from tunelab.simulator.connectors import Connector
-from tunelab.simulator.cost import Constants, CostModel, StepTime
+from tunelab.simulator.constants import Constants
+from tunelab.simulator.cost import CostModel, StepTime
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.gauges import Gauges
 from tunelab.simulator.layer_costs import Work

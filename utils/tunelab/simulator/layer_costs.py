@@ -1,11 +1,13 @@
 """How long each kind of layer keeps one GPU busy in a step, in seconds."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tunelab import memory
+from tunelab.simulator.rates import Rates
 from tunelab.specs.layers import Attention, Experts, LatentAttention, Layers, Recurrent
 
 _STATE_FLOPS = 6  # for a token and each value of a state: decay it, add to it, and read it
@@ -25,18 +27,6 @@ class Work:
     window_pairs: float = 0
     other_tokens: int = 0  # of the other engines that share these experts
     new_requests: int = 0  # of the requests, those that this step took from the queue
-
-
-class Rates(NamedTuple):
-    """What one GPU really achieves, each second."""
-
-    bytes: float
-    int4_bytes: float
-    flops: dict[str | None, float]  # in the weight matrices, by their format
-    attention_flops: float
-    recurrent_flops: float  # far lower: a prompt's chunks must pass through the state in turn
-    expert_bytes: float  # many small matrices do worse than one large one
-    expert_flops_share: float
 
 
 class Kernels(NamedTuple):
@@ -81,6 +71,7 @@ class ExpertMatrices:
         self._read_router = 2 * group.common_parameters / rates.bytes
         flops = rates.flops[group.stored.name] * rates.expert_flops_share
         self._token = 2 * group.active_parameters / flops
+        self._combine = operator.add if rates.serial_experts else roofline
         # The largest of n normal samples is about 0.7 ln(n) deviations above their mean.
         self._deviations = 0.7 * math.log(group.expert_ranks)
         self._known: dict[int, float] = {}
@@ -88,7 +79,7 @@ class ExpertMatrices:
     def seconds(self, work: Work) -> float:
         if (tokens := work.tokens + work.other_tokens) not in self._known:
             reading = self._busiest(tokens) * self._read
-            self._known[tokens] = self._read_router + roofline(reading, tokens * self._token)
+            self._known[tokens] = self._read_router + self._combine(reading, tokens * self._token)
         return self._known[tokens]
 
     def _busiest(self, tokens: int) -> float:

@@ -7,7 +7,7 @@ from tunelab.releases.commands import behind_ray
 from tunelab.simulator.clients import Call
 from tunelab.simulator.cluster import Cluster
 from tunelab.simulator.connectors import host_gb_s, network_gb_s
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.gauges import Sample
 from tunelab.specs.load import Load, Mix, parts_of

@@ -7,7 +7,7 @@ from tunelab.errors import SettingsError
 from tunelab.releases.commands import behind_ray
 from tunelab.releases.resolution import chosen_engine
 from tunelab.simulator.calibration import card_for, features, find_calibration, shipped
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.known_error import in_words
 from tunelab.simulator.startup import deploy, release_to_simulate

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tunelab.results.run import Run
 from tunelab.simulator.clients import Call
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.gauges import Sample
 from tunelab.simulator.playback import playback_of

@@ -66,6 +66,18 @@ class ModelShape:
         )
         return attention, feed_forward
 
+    def count(self, kind: type[Layers]) -> int:
+        return sum(group.count for group in self.layers if isinstance(group, kind))
+
+    @property
+    def shared_expert_layers(self) -> int:
+        return sum(g.count for g in self.layers if isinstance(g, FeedForward) and g.shared)
+
+    @property
+    def blocks(self) -> float:
+        """Attention and a feed-forward layer make one. A shared expert is part of the latter."""
+        return (self.count(Layers) - self.shared_expert_layers) / 2
+
     @property
     def layer_parameters(self) -> int:
         """Weights in the matrices of all layers."""

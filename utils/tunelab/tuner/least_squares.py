@@ -9,7 +9,7 @@ from scipy.optimize import least_squares
 from tqdm.auto import tqdm
 
 from tunelab.results.run import Run
-from tunelab.simulator.cost import Constants
+from tunelab.simulator.constants import Constants
 from tunelab.simulator.deployment import Deployment
 from tunelab.simulator.simulated_run import run_of
 from tunelab.specs.layers import Experts, LatentAttention, Recurrent
@@ -41,6 +41,13 @@ _RECENT_START = Constants(
     latent_layer_us=20,
     recurrent_layer_us=12,
     expert_launch_us=700,
+    shared_expert_launch_us=400,
+    fp8_expert_matmul_share=0.4,
+    mxfp4_bandwidth_share=0.6,
+    mxfp4_matmul_share=0.85,
+    mxfp4_layer_us=15,
+    mxfp4_launch_us=1000,
+    latent_launch_us=130,
     recurrent_launch_us=1400,
     recurrent_mixed_us=700,
     admission_ms=0.5,
@@ -58,7 +65,7 @@ _RECENT_START = Constants(
 # The suite's prompts are too short to tell these apart, and long prompts depend on the split.
 _RECENT_PULLS = _HARDER_PULLS | {"matmul_share": 3.0, "attention_share": 3.0}
 _ALL = tuple(field.name for field in fields(Constants))
-_OF_OTHER_LAYERS = tuple(name for name in _ALL if re.search("expert|latent|recurrent", name))
+_OF_OTHER_LAYERS = tuple(name for name in _ALL if re.search("expert|mxfp4|latent|recurrent", name))
 _OF_DENSE_LAYERS = tuple(name for name in _ALL if name not in _OF_OTHER_LAYERS)
 
 Point = tuple[Deployment, Load | Mix, Sequence[Run]]
