@@ -5,7 +5,7 @@
 `speed` times the whole `tunelab plan` command, on a terminal so that it draws its progress bar.
 `rates` simulates a replica at 90% and 120% of its planned rate, with seeds that the plan did not
 see. It tests the search, and says nothing of the simulator's own error.
-`recorded` makes that test on our recordings of real replicas.
+`recorded` holds the plans against our recordings of real replicas, below and above that rate.
 """
 
 import argparse
@@ -30,6 +30,7 @@ SEEDS = range(1, 6)
 DENSE = Server("llama-3.1-8b", max_model_len=8192)
 EXPERTS = Server("qwen3-30b-a3b", max_model_len=8192, moe_routing="uniform_random")
 RECORDED = {DENSE: Load(1024, 32, rate=40), EXPERTS: Load(256, 64, rate=40)}
+SENT = {DENSE: (25.65, 34.2), EXPERTS: (45.72, 60.96)}  # the recordings' requests a second
 TAILS = ("p99_ttft_ms", "p99_tpot_ms")
 
 
@@ -95,14 +96,15 @@ def recorded_table() -> Iterator[str]:
         found = plan(server, load, goal, gpu="h100")
         assert isinstance(found, FleetPlan)
         best = found.options[0]
-        for fraction in (0.9, 1.2):
+        for rate in SENT[server]:
+            fraction = rate / best.replica_rate
             [run] = lab.sweep(best.server, best.replica_load(fraction), repeats=1)
             if run.provenance.origin != "recorded":
                 sys.exit(f"The plan for {server.model} has changed. Record {run.load!r}.")
             real, ours = run.summary(), simulate(best.server, run.load).summary()
             tails = " | ".join(f"{real[key]:,.0f} ({ours[key]:,.0f})" for key in TAILS)
             verdict = "Yes" if found.holds(run) else "No"
-            sent = f"{best.replica_rate:g} | {fraction:.0%}"
+            sent = f"{best.replica_rate:g} | {rate:g} ({fraction:.0%})"
             yield f"| {server.model} | {sent} | {tails} | {verdict} |"
 
 

@@ -10,6 +10,7 @@ from tunelab.launch import preflight
 from tunelab.launch.random_weights import write_model_folder
 from tunelab.releases.release import Release
 from tunelab.specs.hardware import Gpu, Machine
+from tunelab.specs.layers import Experts, LatentAttention
 from tunelab.specs.model_configs import find_model, read_shape
 from tunelab.specs.models import built_in
 
@@ -86,9 +87,18 @@ def test_a_model_that_fits_as_it_is_stored_runs_itself():
     assert fit(Server("gpt-oss-20b", dtype="bfloat16"), H100).server.model == "gpt-oss-20b"
 
 
+def on_every_rank(group):
+    """The parameters of routers and of MLA's first matrices."""
+    if isinstance(group, LatentAttention):
+        width = group.q_lora_rank + group.kv_lora_rank + group.qk_rope_head_dim
+        return group.count * group.hidden_size * width
+    return group.common_parameters if isinstance(group, Experts) else 0
+
+
 @pytest.mark.parametrize("expert_parallel", [False, True])
 @pytest.mark.parametrize("name", FROM_CONFIGS)
-def test_two_ranks_hold_the_whole_model_and_copy_little_of_it(name, expert_parallel):
+def test_two_ranks_hold_the_whole_model_and_copy_only_what_cannot_be_split(name, expert_parallel):
     shape = model_shape(name)
     share = shape.rank_share(2, expert_parallel=expert_parallel)
-    assert 1 <= 2 * share.parameters / shape.parameters < 1.01  # routers and MLA's first matrices
+    copied = sum(map(on_every_rank, shape.layers))
+    assert 2 * share.parameters - copied == pytest.approx(shape.parameters, rel=1e-4)

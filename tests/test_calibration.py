@@ -109,15 +109,17 @@ def test_the_suite_runs_on_one_start_of_a_shape_that_fits_and_is_not_repeated(
 
 
 def test_a_result_quotes_the_error_of_its_own_kind_or_none():
-    def accuracy(model):
-        server = Server(model, max_model_len=8192, vllm_version="current")
-        return simulate(server, Load(8, 2), gpu="h200").provenance.accuracy
+    def accuracy(model, gpu="h200", **flags):
+        server = Server(model, max_model_len=8192, vllm_version="current", **flags)
+        return simulate(server, Load(8, 2), gpu=gpu).provenance.accuracy
 
     errors = with_errors(pd.read_csv(CALIBRATION / "h200" / ERRORS))
     for model, alike in {"qwen2.5-7b": "plain", "gemma-3-27b": "sliding windows"}.items():
         ttft = errors.error_median_ttft_ms[errors.kinds == alike].abs().median()
         assert accuracy(model).endswith(f" {ttft:.0f}% on TTFT")
-    assert accuracy("gpt-oss-20b") == "not calibrated"  # it is held out, but no fit has mxfp4
+    assert accuracy("gpt-oss-20b").startswith("median error")
+    assert accuracy("qwen3-30b-a3b", quantization="awq") == "not calibrated"  # no fit has these
+    assert accuracy("qwen3.5-9b", gpu="h100") == "not calibrated"  # nor these layers, on that card
 
 
 def test_runs_with_experts_move_only_the_constants_of_experts():

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import runpy
 from functools import cache
 from itertools import pairwise
@@ -217,6 +218,8 @@ def test_conversations_and_mixes_are_planned(short_runs):
 def test_real_replicas_hold_just_below_their_planned_rate_and_miss_above_it():
     table = list(runpy.run_path(DATA.parent / "benchmarks/planner.py")["recorded_table"]())
     assert [row.split()[-2] for row in table[2:]] == 2 * ["Yes", "No"]
+    shares = [int(share) for share in re.findall(r"\((\d+)%\)", "".join(table))]
+    assert [share < 100 for share in shares] == 2 * [True, False]
     assert "\n".join(table) in (DATA.parent / "docs/planning.md").read_text()
 
 

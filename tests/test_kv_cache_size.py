@@ -176,6 +176,16 @@ def test_triton_s_kernels_for_a_gated_delta_net_take_memory_for_each_sequence():
     assert warned(started(other, gpu="h200"), "ignores")
 
 
+def test_latent_attention_takes_memory_to_expand_eight_requests_of_context_or_64k_tokens():
+    def step_bytes(length):
+        server = Server("glm-4.7-flash", max_model_len=length)
+        return deploy(server, find_gpu("h100"), Release("0.36.0")).working.step
+
+    each_token = 2 * (20 * (192 + 256) + 576)  # 20 heads' keys and values, and the cached vector
+    assert step_bytes(4096) - step_bytes(2048) == 8 * 2048 * each_token
+    assert step_bytes(8192) == step_bytes(32768)
+
+
 @pytest.mark.parametrize(("version", "tokens"), [("0.20.0", 6400), ("0.20.2", 6250)])
 def test_the_logged_size_leaves_out_the_unused_end_of_each_request_s_last_block(version, tokens):
     server = Server("llama-3.1-8b", max_model_len=125, block_size=16, num_gpu_blocks_override=400)

@@ -1,5 +1,7 @@
 """Experts, windows, latent attention and recurrent layers in the simulator."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,8 @@ from helpers import warned
 from tunelab import Load, Server, TunelabError, memory, model_shape, simulate
 from tunelab.simulator.cache_layout import cache_layout
 from tunelab.simulator.cluster import Cluster
+from tunelab.simulator.launches import Launches
+from tunelab.simulator.layer_costs import Work
 from tunelab.simulator.setups import prepare
 from tunelab.specs.layers import Attention, Experts, Recurrent
 
@@ -43,6 +47,39 @@ def test_the_experts_touched_are_what_random_routing_touches(tokens):
 def test_few_active_parameters_beat_a_dense_model_for_one_user_and_lose_for_thirty():
     assert tpot("qwen3-30b-a3b", 1) < tpot("llama-3.1-8b", 1)
     assert tpot("qwen3-30b-a3b", 30) > 1.5 * tpot("llama-3.1-8b", 30)
+
+
+@pytest.mark.parametrize("gpu", ["h100", "h200"])
+def test_fp8_experts_read_a_long_prompt_sooner_than_16_bit_ones(gpu):
+    def ttft(quantization):
+        server = Server("qwen3-30b-a3b", quantization=quantization)
+        return simulate(server, Load(8000, 2), gpu=gpu).summary()["median_ttft_ms"]
+
+    assert ttft("fp8") < ttft(None)
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "constant", "layers", "in_pieces_too"),
+    [
+        ("deepseek-v2-lite", "h200", "latent_launch_us", 27, True),
+        ("deepseek-v2-lite", "h200", "shared_expert_launch_us", 26, False),
+        ("qwen3-30b-a3b", "h200", "shared_expert_launch_us", 0, False),
+        ("gpt-oss-20b", "h200", "mxfp4_launch_us", 24, False),
+        ("gpt-oss-20b", "b200", "mxfp4_launch_us", 0, False),  # it has fp4 arithmetic
+    ],
+)
+def test_a_launch_costs_the_cpu_where_no_graph_holds_it(
+    model, gpu, constant, layers, in_pieces_too
+):
+    setup = prepare(Server(model), CHAT, gpu, "current")
+
+    def added_ms(tokens):
+        work = Work(1, tokens, tokens, tokens, prompt_pairs=tokens if tokens > 1 else 0)
+        both = (replace(setup.constants, **{constant: us}) for us in (0, 1000))
+        free, costly = (Launches(setup.config, each).seconds(work) for each in both)
+        return round(1000 * (costly - free))
+
+    assert [added_ms(tokens) for tokens in (1, 100, 9000)] == [0, layers * in_pieces_too, layers]
 
 
 def test_routing_is_uniform_unless_told_otherwise():
@@ -137,11 +174,12 @@ def test_a_kind_of_layer_that_was_never_measured_says_so(model, what):
 @st.composite
 def deployments(draw):
     model, ranks = draw(st.sampled_from(MODELS)), draw(st.sampled_from([1, 2, 4]))
-    has_experts = any(isinstance(group, Experts) for group in model_shape(model).layers)
+    has_experts, quantised = model_shape(model).has_experts, model_shape(model).quantization
     server = Server(
         model,
         tensor_parallel_size=ranks,
         max_model_len=8192,
+        quantization=None if quantised else draw(st.sampled_from([None, "fp8"])),
         max_num_batched_tokens=draw(st.sampled_from([256, 2048, 8192])),
         kv_cache_dtype=draw(st.sampled_from([None, "fp8"])),
         kv_cache_memory_bytes=draw(st.sampled_from([None, 5 * 2**30])),
@@ -150,7 +188,8 @@ def deployments(draw):
     )
     prompts = (1, draw(st.integers(1, 6000)))
     load = Load(prompts, (1, 40), requests=draw(st.integers(1, 40)), seed=draw(st.integers(0, 9)))
-    return prepare(server, load, draw(st.sampled_from(["h100", "b200"])), "current", 10**6), load
+    gpu = draw(st.sampled_from(["h100", "h200", "b200"]))
+    return prepare(server, load, gpu, "current", 10**6), load
 
 
 @settings(max_examples=80)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tunelab.memory import GIB
 from tunelab.releases.flags import last_value
 from tunelab.specs.gpus import HOPPER
-from tunelab.specs.layers import Experts, FeedForward, Layers, Recurrent
+from tunelab.specs.layers import Experts, FeedForward, LatentAttention, Layers, Recurrent
 
 if TYPE_CHECKING:
     from tunelab.simulator.deployment import Deployment
@@ -25,6 +25,7 @@ _RESERVED_PER_BYTE = 1.5  # of activations, as PyTorch cannot reuse every gap be
 _ALL_REDUCE_GIB = 0.15  # before Hopper, whose figure depends on the release
 _LEAST_MARGIN_GIB, _MARGIN_OF_PEAK = 1, 0.75  # vLLM's, in extensible_kv_cache.py
 _DELTA_NET_CHUNK = 64  # tokens; vLLM's FLA_CHUNK_SIZE
+_LATENT_REQUESTS, _LATENT_TOKENS = 8, 65536  # the most context that vLLM expands at once
 GDN_BACKEND = "--gdn-prefill-backend"
 
 
@@ -58,12 +59,14 @@ def working_memory(config: Deployment) -> WorkingMemory:
     logits = config.max_num_seqs * vocabulary
     resident = _resident_gib(config) * GIB + logits * config.traits.resident_sampler_bytes
     activations = budget * 2 * max(map(_values_per_token, shape.layers))
+    expanded = _expanded_context(config)  # while the experts still hold their buffers
+    reserved = activations * _RESERVED_PER_BYTE + expanded
     return WorkingMemory(
         resident=resident + _workspace_for_other_engines(config),
-        step=activations + _copied_states(config),
+        step=activations + expanded + _copied_states(config),
         sampling=logits * _sampler_bytes(config),
         compiling=_compiling_bytes(config),
-        reserved=activations * _RESERVED_PER_BYTE if config.traits.sizes_cache_after_warmup else 0,
+        reserved=reserved if config.traits.sizes_cache_after_warmup else 0,
     )
 
 
@@ -74,6 +77,19 @@ def _values_per_token(group: Layers) -> int:
     if isinstance(group, Experts):
         return 2 * group.per_token * (group.width + group.hidden_size) + 3 * group.hidden_size
     return 3 * group.hidden_size
+
+
+def _expanded_context(config: Deployment) -> int:
+    """A prompt's latent attention gathers cached vectors, and makes keys and values of them."""
+    if not config.traits.sizes_cache_after_warmup:
+        return 0
+    tokens = min(_LATENT_REQUESTS * config.max_model_len, _LATENT_TOKENS)
+    for group in config.shape.layers:
+        if isinstance(group, LatentAttention):
+            gathered = group.kv_lora_rank + group.qk_rope_head_dim
+            expanded = group.heads * (group.qk_nope_head_dim + group.v_head_dim)
+            return 2 * tokens * (gathered + expanded)
+    return 0
 
 
 def _copied_states(config: Deployment) -> int:
