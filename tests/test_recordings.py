@@ -100,6 +100,22 @@ def test_two_cards_share_a_folder_and_a_sweep_comes_from_one(stub, tmp_path, mon
     assert cards(Lab(gpu="h100"), 1) == {("recorded", "H100 80GB HBM3")}
 
 
+def test_a_section_s_logs_and_runs_come_from_the_card_that_has_its_loads():
+    gemma = Server("gemma-3-27b", max_model_len=32768, max_num_seqs=256, vllm_version="current")
+    on_both = Load(512, 64, concurrency=8)
+    on_the_h200 = Load(32000, 128, concurrency=1, requests=2, warmup=0)
+
+    def cards(lab):
+        results = lab.launch(gemma), lab.sweep(gemma, on_both, repeats=1)[0]
+        return {each.provenance.hardware for each in results}
+
+    lab = Lab("recorded")
+    section = lab.or_recorded(gemma, on_the_h200)
+    assert (cards(section), cards(lab)) == ({"H200"}, {"H100 80GB HBM3"})
+    old = Server("llama-3.1-8b", max_model_len=8192, vllm_version="0.26.0")
+    assert section.launch(old).provenance.hardware == "H100 80GB HBM3"  # no other card has it
+
+
 def test_a_load_with_no_recording_is_simulated_on_the_card_of_the_nearest():
     def answer(load):
         [run] = Lab("recorded").sweep(LLAMA.replace(vllm_version="current"), load)

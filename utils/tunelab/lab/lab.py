@@ -108,12 +108,17 @@ class Lab:
     def or_recorded(
         self, servers: Server | Iterable[Server], loads: Load | Mix | Iterable[Load | Mix] = ()
     ) -> "Lab":
-        """This lab if its hardware can run every load on every server; else the recorded one."""
+        """This lab if its hardware can run every load on every server; else the recorded one.
+
+        Its recordings are from the card that has those loads, wherever that card has one.
+        """
         servers = sweeps.listed(servers, Server) if servers else []
         loads = sweeps.listed(loads, Load, Mix) if loads else []
-        if reason := self._refusal(servers, loads):
-            return self._recorded_instead(reason)
-        return self
+        reason = self._refusal(servers, loads)
+        lab = self._recorded_instead(reason) if reason else self
+        section = [Measurement(server, load, 1) for server in servers for load in loads]
+        target = lab._target.for_section(section)
+        return lab if target is lab._target else Lab(target, simulate=self._simulate)
 
     def launch(self, server: Server, *, port: int | None = None) -> Launch:
         """Start a server in place of the running one, and return its start-up log."""

@@ -33,6 +33,9 @@ class Recorded(Target):
     def chosen(self, experiments: list[Measurement]) -> list[Measurement]:
         return self.recordings.on_one_gpu(experiments)
 
+    def for_section(self, experiments: list[Measurement]) -> Target:
+        return Recorded(self.recordings.preferring_card_of(experiments)) if experiments else self
+
     def lacks(self, experiment: Measurement) -> bool:
         return not self.recordings.find(experiment)
 

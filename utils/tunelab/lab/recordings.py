@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +55,7 @@ class Recordings:
         self.folder, self._version, self._current = folder, vllm_version, current
         card = find_gpu(gpu) if gpu else None
         self._gpu = card.name if card else gpu
+        self._preferred_gpu: str | None = None  # where several cards have an experiment
 
     @cached_property
     def shelves(self) -> list[Shelf]:
@@ -84,6 +86,15 @@ class Recordings:
         """The experiments, tied to one card: a comparison across two would mislead."""
         gpu = self._gpu or self._best_gpu([e for e in experiments if device_for(e.server) == "gpu"])
         return [replace(each, gpu=gpu) for each in experiments]
+
+    def preferring_card_of(self, experiments: Sequence[Experiment]) -> "Recordings":
+        """The same recordings, where the card that has all these answers whatever else it can."""
+        tied = self.on_one_gpu(experiments)
+        if not (tied and all(map(self.has, tied))):
+            return self
+        preferring = copy(self)
+        preferring._preferred_gpu = tied[0].gpu
+        return preferring
 
     def find(self, experiment: Experiment) -> Path | None:
         facts = identity(experiment)
@@ -163,13 +174,14 @@ class Recordings:
             shelves = [shelf for shelf in shelves if shelf.server.extra_args == server.extra_args]
         spelled, named = server.replace(label=None, vllm_version=None), bool(server.vllm_version)
 
-        def rank(shelf: Shelf) -> tuple[bool, bool, int]:
-            return shelf.server != spelled, shelf.by_default == named, len(shelf.folder.parts)
+        def rank(shelf: Shelf) -> tuple[bool, bool, bool, int]:
+            elsewhere, depth = shelf.hardware != self._preferred_gpu, len(shelf.folder.parts)
+            return elsewhere, shelf.server != spelled, shelf.by_default == named, depth
 
         return sorted(shelves, key=rank)
 
     def _best_gpu(self, experiments: list[E]) -> str | None:
-        """One that has them all, else the folder's first card, else the most, else the nearest."""
+        """One that has them all, else the first choice, else the most, else the nearest."""
         releases = {self.release_for(each.server) for each in experiments}
         shelves = [shelf for shelf in self.shelves if shelf.release in releases]
         gpus = sorted({shelf.hardware for shelf in shelves})
@@ -178,7 +190,8 @@ class Recordings:
         counts = {gpu: sum(self.has(replace(e, gpu=gpu)) for e in experiments) for gpu in gpus}
         if not any(counts.values()):
             return self._nearest_gpu(experiments[0], gpus) or gpus[0]
-        first = next((shelf.hardware for shelf in shelves if shelf.by_default), None)
+        defaults = (shelf.hardware for shelf in shelves if shelf.by_default)
+        first = self._preferred_gpu or next(defaults, None)
 
         def rank(gpu: str) -> tuple[bool, bool, int]:
             count = counts[gpu]

@@ -37,6 +37,10 @@ class Target:
         """One sweep's experiments, with any choice that they must share."""
         return experiments
 
+    def for_section(self, experiments: list[Measurement]) -> "Target":
+        """The target for several calls whose results will be compared, among them these."""
+        return self
+
     def lacks(self, experiment: Measurement) -> bool:
         """Whether only the simulator could answer."""
         return False
