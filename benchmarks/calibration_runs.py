@@ -74,7 +74,7 @@ OTHER_LAYERS = (
 )
 MORE_OTHER_LAYERS = (  # on a shared card, so their logs do not give the cache's size
     EXPERTS.replace(model="kanana-2-30b-a3b"),
-    SHORT_EXPERTS.replace(model="kanana-2-30b-a3b"),  # again, on the machine of a fitted shape
+    SHORT_EXPERTS.replace(model="kanana-2-30b-a3b"),  # again, to compare two machines
     SHORT_EXPERTS.replace(model="probe-latent"),
     LONG.replace(model="qwen3.5-9b", extra_args=WITHOUT_FLASHINFER),
 )
