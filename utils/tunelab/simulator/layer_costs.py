@@ -67,11 +67,11 @@ class ExpertMatrices:
 
     def __init__(self, group: Experts, rates: Rates, favoured_share: float) -> None:
         self._group, self._favoured_share = group, favoured_share
-        self._read = group.expert_parameters * group.stored.bytes_per_weight / rates.expert_bytes
+        self._read = group.expert_parameters * group.stored.bytes_per_weight / rates.experts.bytes
         self._read_router = 2 * group.common_parameters / rates.bytes
-        flops = rates.flops[group.stored.name] * rates.expert_flops_share
+        flops = rates.flops[group.stored.name] * rates.experts.matmul_share
         self._token = 2 * group.active_parameters / flops
-        self._combine = operator.add if rates.serial_experts else roofline
+        self._combine = operator.add if rates.experts.serial else roofline
         # The largest of n normal samples is about 0.7 ln(n) deviations above their mean.
         self._deviations = 0.7 * math.log(group.expert_ranks)
         self._known: dict[int, float] = {}
